@@ -1,0 +1,3 @@
+"""Fast spectral clustering on CUDA GPUs and on the CPU."""
+
+__version__ = "0.1.0"
