@@ -1,0 +1,125 @@
+"""The one way to launch a kernel of ``kernels/``, with its arguments checked.
+
+CuPy passes whatever it is given: it ignores strides and dtypes, and sends Python numbers as 64
+bits. The launcher reads the kernel's signature from its source, and makes each argument fit.
+"""
+
+from __future__ import annotations
+
+import operator
+import re
+from dataclasses import dataclass
+from functools import cache
+from importlib.resources import files
+from typing import Any
+
+import numpy as np
+
+BLOCK = 256
+"""Threads in a block, as in ``common.cuh``."""
+
+WARP = 32
+
+DTYPES: dict[str, np.dtype[Any]] = {
+    "int": np.dtype(np.int32),
+    "int64": np.dtype(np.int64),
+    "float": np.dtype(np.float32),
+    "double": np.dtype(np.float64),
+}
+
+GENERIC = {"real": ("float", "double"), "offset": ("int", "int64")}
+"""What each generic type may be. The first array of that type in a call decides."""
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    kind: str
+    is_array: bool
+    is_const: bool
+
+
+@cache
+def sources() -> dict[str, str]:
+    """Each kernel file, with the header pasted in so that CuPy's disk cache sees its changes."""
+    folder = files(__package__) / "kernels"
+    header = (folder / "common.cuh").read_text("utf-8")
+    return {
+        file.name: file.read_text("utf-8").replace('#include "common.cuh"', header)
+        for file in folder.iterdir()
+        if file.name.endswith(".cu")
+    }
+
+
+@cache
+def signatures() -> dict[str, tuple[str, tuple[Parameter, ...]]]:
+    """Each kernel's file and parameters."""
+
+    def parse(text: str) -> Parameter:
+        words = re.findall(r"\w+", text)
+        is_const = words[0] == "const"
+        return Parameter(words[-1], words[is_const], "*" in text, is_const)
+
+    return {
+        name: (file, tuple(map(parse, parameters.split(","))))
+        for file, source in sources().items()
+        for name, parameters in re.findall(r"^KERNEL (\w+)\(([^)]*)\)", source, re.MULTILINE)
+    }
+
+
+def options(real: str, offset: str) -> tuple[str, ...]:
+    return "--std=c++17", f"-DREAL={real}", f"-DOFFSET={offset}"
+
+
+def team_size(work: float) -> int:
+    """The power of two, up to a warp, of lanes that share ``work`` loads at about four each."""
+    return min(WARP, 1 << (int(work) // 5).bit_length())
+
+
+class Launcher:
+    """Compiles kernels for one device on first use, and launches them on the current stream."""
+
+    def __init__(self, xp: Any) -> None:
+        self.xp = xp
+        self._modules: dict[tuple[str, ...], Any] = {}
+        self._kernels: dict[tuple[str, ...], Any] = {}
+
+    def __call__(self, name: str, threads: int, *arguments: Any) -> None:
+        """Run at least ``threads`` threads.
+
+        Arrays that the kernel only reads are made contiguous and of its dtype, and those that it
+        writes must be so already. None is the null pointer.
+        """
+        if threads == 0:
+            return
+        file, parameters = signatures()[name]
+        pairs = list(zip(parameters, arguments, strict=True))
+        chosen: dict[str, str] = {}
+        for parameter, value in reversed(pairs):
+            if parameter.kind in GENERIC and parameter.is_array and value is not None:
+                chosen[parameter.kind] = GENERIC[parameter.kind][value.dtype.itemsize == 8]
+        values = tuple(
+            self._fit(name, parameter, DTYPES[chosen.get(parameter.kind, parameter.kind)], value)
+            if value is not None or not parameter.is_array
+            else np.uint64(0)
+            for parameter, value in pairs
+        )
+        flags = options(chosen.get("real", "float"), chosen.get("offset", "int"))
+        self._kernel(name, file, flags)((-(-int(threads) // BLOCK),), (BLOCK,), values)
+
+    def _fit(self, kernel: str, parameter: Parameter, dtype: np.dtype[Any], value: Any) -> Any:
+        if not parameter.is_array:
+            return dtype.type(float(value) if dtype.kind == "f" else operator.index(value))
+        if isinstance(value, self.xp.ndarray):
+            if value.dtype == dtype and value.flags.c_contiguous:
+                return value
+            if parameter.is_const and value.dtype.kind == dtype.kind:
+                return self.xp.ascontiguousarray(value, dtype)
+        raise TypeError(f"{kernel}: {parameter.name} must be a contiguous device array of {dtype}.")
+
+    def _kernel(self, name: str, file: str, flags: tuple[str, ...]) -> Any:
+        if (name, *flags) not in self._kernels:
+            if (file, *flags) not in self._modules:
+                self._modules[file, *flags] = self.xp.RawModule(code=sources()[file], options=flags)
+            self._kernels[name, *flags] = self._modules[file, *flags].get_function(name)
+        return self._kernels[name, *flags]
