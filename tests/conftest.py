@@ -1,7 +1,13 @@
 """Fixtures that run one test body on both backends."""
 
+import shutil
+from functools import cache
+from importlib.util import find_spec
+
 import pytest
 from hypothesis import HealthCheck, settings
+
+from gpuspectral.backends import get_backend
 
 settings.register_profile(
     "gpuspectral",
@@ -14,9 +20,45 @@ settings.register_profile(
 settings.load_profile("gpuspectral")
 
 
+@cache
+def has_gpu():
+    """Whether CuPy sees a GPU. If our backend then fails on it, the tests fail too."""
+    if not find_spec("cupy"):
+        return False
+    import cupy
+
+    try:
+        return cupy.cuda.runtime.getDeviceCount() > 0
+    except RuntimeError:
+        return False
+
+
+def pytest_addoption(parser):
+    parser.addoption("--gpu", action="store_true", help="stop unless there is a real GPU")
+
+
+def pytest_configure(config):
+    if config.getoption("--gpu") and not has_gpu():
+        raise pytest.UsageError("--gpu was given, but CuPy sees no GPU")
+
+
 @pytest.fixture
-def cuda():
-    pytest.skip("no GPU")
+def standin(monkeypatch):
+    """Install the stand-in for CuPy, GPU or no GPU. Gives its running counts."""
+    if not (find_spec("cupy") and shutil.which("g++")):
+        pytest.skip('the stand-in for CuPy needs g++ and: pip install ".[emulate]"')
+    from tests.rig import device
+
+    device.install(monkeypatch)
+    return device.counts
+
+
+@pytest.fixture
+def cuda(request):
+    """The CUDA backend: on the real GPU if there is one, else on the stand-in."""
+    if not has_gpu():
+        request.getfixturevalue("standin")
+    return get_backend("cuda")
 
 
 @pytest.fixture(params=["cpu", "cuda"])
@@ -30,8 +72,6 @@ def device(request):
 @pytest.fixture
 def backend(device):
     """Each backend in turn, already active."""
-    from gpuspectral.backends import get_backend
-
     backend = get_backend(device)
     with backend.active():
         yield backend

@@ -77,7 +77,9 @@ class CudaBackend:
         parts = fit(data), fit(indices, width), fit(indptr, width)
         return self.sparse.csr_matrix(parts, shape=shape)
 
-    def map_blocks(self, work: Callable[[slice], T], rows: int, row_bytes: int) -> list[T]:
+    def map_blocks(
+        self, work: Callable[[slice], T], rows: int, row_bytes: int, large: bool = False
+    ) -> list[T]:
         step = max(1, self.scratch_bytes // max(1, row_bytes))
         return [work(slice(first, min(first + step, rows))) for first in range(0, rows, step)]
 

@@ -82,7 +82,7 @@ def _open(xp: Any, index: int) -> Device:
     except Exception as error:  # CuPy's compiler, loader and libraries share no narrower class
         raise DeviceError(
             f"A test kernel failed to compile or run on cuda:{index} "
-            f"({type(error).__name__}: {_first_line(error)}). If a CUDA library is missing: {INSTALL}"
+            f"({type(error).__name__}: {_first_line(error)}). A library may be missing. {INSTALL}"
         ) from error
     return Device(xp, sparse, launch, properties["name"].decode(), properties["totalGlobalMem"])
 
