@@ -29,8 +29,8 @@ SCRATCH_SHARE = 16
 HUB_ENTRIES = 256
 """A row this long would keep its threads busy after the others have finished, so it is split."""
 
-OUT_OF_MEMORY = re.compile("cudaErrorMemoryAllocation|OUT_OF_MEMORY|ALLOC_FAILED")
-"""How CUDA and its libraries report it. CuPy's own pool already raises ``MemoryError``."""
+OUT_OF_MEMORY = re.compile("out of memory|OUT_OF_MEMORY|ALLOC_FAILED")
+"""How CUDA, its libraries and FAISS report it. CuPy's own pool already raises ``MemoryError``."""
 
 
 class CudaBackend:

@@ -91,7 +91,7 @@ def faiss_sees_gpu(index: int) -> bool:
     """Whether FAISS can search on this device. Without one, its GPU calls abort the process."""
     try:
         faiss = import_module("faiss")
-    except ImportError:
+    except (ImportError, RuntimeError):  # the latter, when its CUDA libraries are missing
         return False
     return hasattr(faiss, "StandardGpuResources") and faiss.get_num_gpus() > index
 

@@ -11,7 +11,6 @@
 #define __global__
 #define __device__
 #define __forceinline__ inline
-#define __launch_bounds__(threads)
 #define __shared__ static __attribute__((section("shared")))
 #define RUNTIME __attribute__((no_sanitize_address, noinline))
 

@@ -18,7 +18,8 @@ constexpr int BLOCK = 256;
 constexpr int WARP = 32;
 constexpr unsigned ALL_LANES = 0xffffffffu;
 
-#define KERNEL extern "C" __global__ void __launch_bounds__(BLOCK)
+// No __launch_bounds__: with them the compiler spills, and a block of 256 threads always fits.
+#define KERNEL extern "C" __global__ void
 #define INLINE __device__ __forceinline__
 
 INLINE real infinity() { return __int_as_float(0x7f800000); }
