@@ -130,6 +130,28 @@ def test_multiply_by_rectangular_and_empty_matrices(backend, rng, shape):
         close(backend.multiply(upload(backend, matrix), backend.asarray(x)), matrix @ x, float)
 
 
+@layouts
+@pytest.mark.parametrize("hub", [0, 3000])
+def test_row_sums(backend, rng, dtype, index, hub):
+    matrix = awkward_matrix(rng, 70, 50, dtype, hub)
+    sums = backend.row_sums(upload(backend, matrix, index))
+    expected = [row.sum(dtype=float) for row in np.split(matrix.data, matrix.indptr[1:-1])]
+    close(sums, np.array(expected), np.float64)
+
+
+@layouts
+@pytest.mark.parametrize("target", [np.float32, np.float64])
+def test_rescale(backend, rng, dtype, index, target):
+    matrix = awkward_matrix(rng, 70, 50, dtype, 300)
+    left, right = 1e-60 * rng.random(70), 1e60 * rng.random(50)
+    factors = strided(backend, left), strided(backend, right)
+    scaled = to_host(backend.rescale(upload(backend, matrix, index), *factors, target))
+    assert scaled.dtype == target
+    assert_array_equal(scaled.indices, matrix.indices)
+    rows = np.repeat(np.arange(70), np.diff(matrix.indptr))
+    close(scaled.data, left[rows] * matrix.data * right[matrix.indices], target)
+
+
 @given(seeds, st.sampled_from([0, 1, 50, 700]), st.sampled_from([1, 2, 255, 256, 65_536]))
 def test_group(backend, seed, n, count):
     keys = (count - 1 - np.random.default_rng(seed).integers(count, size=n) // 2).astype(np.int32)
@@ -297,6 +319,7 @@ def test_contract(backend, dtype, index, seed, n, count, hub):
 def test_graph_primitives_without_edges(backend):
     matrix, vertices = upload(backend, sparse.csr_matrix((3, 3))), np.arange(3, dtype=np.int32)
     assert backend.add_transpose(matrix).nnz == 0
+    assert_array_equal(to_host(backend.row_sums(matrix)), np.zeros(3))
     assert backend.contract(matrix, backend.asarray(vertices), 4).shape == (4, 4)
     assert_array_equal(to_host(backend.components(matrix)), vertices)
     columns, strengths = backend.strongest_neighbor(matrix, backend.asarray(np.ones(3)))

@@ -121,6 +121,17 @@ class CudaBackend:
         self.launch("multiply", out.size, *layout, *chunks, *terms, out)
         return out
 
+    def row_sums(self, matrix: Matrix) -> Array:
+        order = self.xp.arange(matrix.data.size, dtype=matrix.indptr.dtype)
+        return self._sum_segments(matrix.data, order, matrix.indptr)
+
+    def rescale(self, matrix: Matrix, left: Array, right: Array, dtype: Any) -> Matrix:
+        data = self.xp.empty(matrix.data.size, dtype)
+        layout = matrix.data, matrix.indices, matrix.indptr, matrix.shape[0], data.size
+        targets = (data, None) if data.dtype == np.float32 else (None, data)
+        self.launch("rescale", data.size, *layout, left, right, *targets)
+        return self.csr(data, matrix.indices, matrix.indptr, matrix.shape)
+
     def group(self, keys: Array, count: int) -> tuple[Array, Array]:
         order, starts = self._sort(keys, count)
         return order.astype(np.int32), starts

@@ -1,6 +1,18 @@
-// The structure of a CSR graph: merging vertices, matching them, and connected components.
+// Work on the entries of a CSR graph: scaling, merging, matching, and connected components.
 
 #include "common.cuh"
+
+// left[i] * matrix[i, j] * right[j], into whichever of `narrow` and `wide` is not null.
+KERNEL rescale(const real* weights, const offset* indices, const offset* indptr, int64 rows,
+               int64 entries, const double* left, const double* right, float* narrow,
+               double* wide) {
+  const int64 entry = thread_id();
+  if (entry >= entries) return;
+  const int64 row = segment_of(indptr, rows, entry);
+  const double value = weights[entry] * (left[row] * right[indices[entry]]);
+  if (narrow) narrow[entry] = value;
+  if (wide) wide[entry] = value;
+}
 
 // keys[e] = g * count + h for an entry from group g to group h, or -1 to drop it. Without
 // `groups`, each vertex is its own. `mirrored`, if it is not null, gets the keys of the transpose.
