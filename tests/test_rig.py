@@ -193,3 +193,15 @@ def test_the_stand_in_counts_and_poisons(xp, standin):
     assert float(total) == 88 and len(x[x > 6]) == 3
     assert standin["syncs"] - before["syncs"] == 2
     assert np.isnan(xp.empty(3).get()).all() and xp.empty(3, np.int32).get().min() > 2**30
+
+
+@pytest.mark.parametrize("part", ["device", "runtime", "cublas"])
+def test_the_stand_in_invents_no_names(standin, part):
+    from tests.rig import arrays
+
+    try:
+        real = getattr(arrays.real.cuda, part)
+    except ImportError:
+        pytest.skip("cuBLAS is not installed")
+    names = {name for name in dir(getattr(arrays.cupy.cuda, part)) if not name.startswith("_")}
+    assert names and names <= set(dir(real))

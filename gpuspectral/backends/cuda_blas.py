@@ -14,6 +14,9 @@ from gpuspectral.backends.base import Array
 MAX_BATCH = 65_535
 """A batch is a grid's third dimension, and not every cuBLAS kernel splits a longer one."""
 
+TF32_MATH = 3
+"""``CUBLAS_TF32_TENSOR_OP_MATH`` in ``cublas_api.h``, which CuPy does not name."""
+
 GRAM_ROWS = 512
 """The fewest rows in one partial Gram product: short runs fill the device, and round less."""
 
@@ -70,7 +73,7 @@ def tile_products(xp: Any, addresses: Array, shape: tuple[int, int, int], rough:
     factor, zero = np.full(1, -2, np.float32), np.zeros(1, np.float32)
     # CuPy keeps a handle for each thread, so nobody else sees this mode before it is put back.
     mode = blas.getMathMode(handle)
-    blas.setMathMode(handle, blas.CUBLAS_TF32_TENSOR_OP_MATH if rough else blas.CUBLAS_DEFAULT_MATH)
+    blas.setMathMode(handle, TF32_MATH if rough else blas.CUBLAS_DEFAULT_MATH)
     try:
         for first in range(0, addresses.shape[1], MAX_BATCH):
             batch = addresses[:, first : first + MAX_BATCH]

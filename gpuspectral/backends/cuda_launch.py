@@ -94,22 +94,22 @@ class Launcher:
             return
         file, parameters = signatures()[name]
         pairs = list(zip(parameters, arguments, strict=True))
-        chosen: dict[str, str] = {}
+        chosen = {"real": "float", "offset": "int"}
         for parameter, value in reversed(pairs):
             if parameter.kind in GENERIC and parameter.is_array and value is not None:
                 chosen[parameter.kind] = GENERIC[parameter.kind][value.dtype.itemsize == 8]
         values = tuple(
             self._fit(name, parameter, DTYPES[chosen.get(parameter.kind, parameter.kind)], value)
-            if value is not None or not parameter.is_array
-            else np.uint64(0)
             for parameter, value in pairs
         )
-        flags = options(chosen.get("real", "float"), chosen.get("offset", "int"))
+        flags = options(**chosen)
         self._kernel(name, file, flags)((-(-int(threads) // BLOCK),), (BLOCK,), values)
 
     def _fit(self, kernel: str, parameter: Parameter, dtype: np.dtype[Any], value: Any) -> Any:
         if not parameter.is_array:
             return dtype.type(float(value) if dtype.kind == "f" else operator.index(value))
+        if value is None:
+            return None
         if isinstance(value, self.xp.ndarray):
             if value.dtype == dtype and value.flags.c_contiguous:
                 return value

@@ -36,7 +36,7 @@ DATA = _names(
 )
 """Parameters that must be on the device. NumPy would take a list."""
 HOST_NUMBERS = _names("shape newshape axis minlength kth reps k N M n num start stop step")
-ATOMIC_DTYPES = _names("int32 uint32 uint64 float32 float64")
+ATOMIC_DTYPES = _names("int32 int64 uint32 uint64 float32 float64")
 
 
 def unwrap(value, host_allowed=False):
@@ -257,10 +257,8 @@ class ndarray:
         return wrap(result)
 
     def __setitem__(self, key, value):
-        syncs, (key, gathers) = counts["syncs"], self._key(key)
-        if np.isscalar(value):
-            counts["syncs"] = syncs  # CuPy fills under a mask without counting it first
-        elif not isinstance(value, ndarray):
+        key, gathers = self._key(key)
+        if not (np.isscalar(value) or isinstance(value, ndarray)):
             raise TypeError(f"Unsupported type {type(value)}: move it to the device first")
         with np.errstate(all="ignore"):
             value = np.array(unwrap(value)).astype(self.dtype)

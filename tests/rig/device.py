@@ -39,14 +39,14 @@ class Cublas:
     """The calls that we make, with the limits that NVIDIA documents for them."""
 
     CUBLAS_OP_N, CUBLAS_OP_T = 0, 1
-    CUBLAS_DEFAULT_MATH, CUBLAS_TF32_TENSOR_OP_MATH = 0, 3
-    mode = CUBLAS_DEFAULT_MATH
+    CUBLAS_DEFAULT_MATH = _mode = 0
 
     def getMathMode(self, handle):
-        return self.mode
+        return self._mode
 
     def setMathMode(self, handle, mode):
-        self.mode = mode
+        assert mode in (0, 3)
+        self._mode = mode
 
     def sgemmBatched(self, _, ta, tb, m, n, k, alpha, a, lda, b, ldb, beta, c, ldc, batch):
         tables = [_view(table, np.int64, batch)[:, 0] for table in (a, b, c)]
@@ -74,7 +74,7 @@ class Cublas:
                 _view(address, dtype, *shape, pitch)
                 for address, shape, pitch in zip(addresses, shapes, pitches, strict=True)
             )
-            if self.mode and dtype == np.float32:  # TF32 keeps ten bits of the mantissa
+            if self._mode and dtype == np.float32:  # TF32 keeps ten bits of the mantissa
                 factors = [(f.view(np.uint32) & 0xFFFFE000).view(dtype) for f in factors]
             left, right = (f.T if t else f for f, t in zip(factors, transposed, strict=True))
             with np.errstate(all="ignore"):

@@ -75,8 +75,8 @@ class HostKernel:
         assert 0 < blocks < 2**31 and threads in (32, 64, 128, 256, 512, 1024)
         cells, ranges = [], []
         for (access, dtype), value in zip(self._parameters, arguments, strict=True):
-            if access != "-" and type(value) is np.uint64 and value == 0:
-                cells.append(np.array(value))
+            if access != "-" and value is None:
+                cells.append(np.zeros((), np.uint64))
                 continue
             wanted = np.generic if access == "-" else np.ndarray
             if not (isinstance(value, wanted) and value.dtype == dtype and value.flags.contiguous):
