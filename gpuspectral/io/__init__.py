@@ -1,0 +1,1 @@
+"""Files: points and graphs in, labels, models and reports out."""

@@ -1,0 +1,155 @@
+"""A file of edges to a sparse matrix, with an id for each vertex."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from scipy import sparse
+
+from gpuspectral.io.arrays import MATRIX_FORMATS, read_matrix
+from gpuspectral.io.arrow import Column, as_arrow, chunks, is_number, is_text, matches
+from gpuspectral.io.headers import endpoints, named, open_edges
+from gpuspectral.io.numbers import NUMBER, CellError, decimal_mark, parse
+from gpuspectral.io.source import Source, reading
+from gpuspectral.io.tables import Table, find, listed, plain
+from gpuspectral.io.vertices import number_vertices
+
+WEIGHT_NAME = r".*weights?|w|value|count|strength|similarity|affinity|score"
+# Numbers under these names do not grow with the strength of a link.
+NO_WEIGHT_NAME = r".*(time|timestamp|date|year|dist|distance|length|cost|type|label|id)|ts|key"
+
+
+@dataclass(frozen=True)
+class Graph:
+    """``matrix[i, j]`` is the weight of the link from vertex i to vertex j, loops included."""
+
+    matrix: Any
+    ids: Column
+    columns: tuple[str, ...] = ()  # from, to and perhaps weight, if the file is a table
+
+    def undirected(self) -> Any:
+        """Each pair with the larger of its two weights: an edge listed both ways counts once."""
+        if sparse.issparse(self.matrix):
+            return self.matrix.maximum(self.matrix.T).tocsr()
+        return np.maximum(self.matrix, self.matrix.T)
+
+
+def read_graph(source: Source) -> Graph:
+    """Read an edge list or a matrix. Repeated edges add their weights, or count once if none."""
+    with reading(source.path):
+        if source.format in MATRIX_FORMATS:
+            return _from_matrix(source)
+        if source.id is not None:
+            raise ValueError(
+                "vertices are named by the edges: choose those with --columns, not --id"
+            )
+        return _from_table(open_edges(source), source)
+
+
+def _from_matrix(source: Source) -> Graph:
+    matrix, ids = read_matrix(source)
+    n, width = matrix.shape
+    if n != width and width in (2, 3) and not sparse.issparse(matrix) and source.format != "mtx":
+        if (matrix[:, :2] != np.round(matrix[:, :2])).any():
+            raise ValueError("the first two columns of an array of edges must be whole numbers")
+        starts, ends = (as_arrow(matrix[:, j].astype(np.int64)) for j in (0, 1))
+        return _from_edges(starts, ends, np.array(matrix[:, 2], float) if width == 3 else None)
+    if n != width:
+        raise ValueError(f"a graph's matrix must be square, not {n:,} by {width:,}")
+    _check_weights(matrix.data if sparse.issparse(matrix) else matrix.ravel(), "entry")
+    if ids is not None:
+        return Graph(matrix, pa.array(ids.tolist()))
+    return Graph(matrix, as_arrow(np.arange(n) + (source.format == "mtx")))
+
+
+def _from_table(table: Table, source: Source) -> Graph:
+    chosen = [find(table.names, name) for name in source.columns] or _choose(table, source)
+    if len(chosen) not in (2, 3):
+        raise ValueError("an edge has two or three columns: from, to and perhaps a weight")
+    _refuse_mixed_spelling(*(table.sample.column(j) for j in chosen[:2]))
+    weights = None
+    if len(chosen) == 3:
+        position = chosen[2]
+        column = table.column(position)
+        if is_text(column.type) and str(column[0]).startswith("{"):
+            column = _networkx_weights(table.column(len(table.names) - 1))
+        try:
+            decimal = source.decimal or decimal_mark([column[:1000]], table.separator)
+            weights = parse(column, decimal)
+        except CellError as error:
+            raise ValueError(
+                f"column {table.names[position]!r}, row {error.row + 1} {error}; to ignore "
+                f"weights, pass --columns {','.join(table.names[j] for j in chosen[:2])}"
+            ) from error
+    graph = _from_edges(table.column(chosen[0]), table.column(chosen[1]), weights)
+    return Graph(graph.matrix, graph.ids, tuple(table.names[j] for j in chosen))
+
+
+def _refuse_mixed_spelling(starts: Column, ends: Column) -> None:
+    """Ids are text, so 7 in one column and 7.0 in the other would split every vertex in two."""
+    if is_text(starts.type) and is_text(ends.type):
+        for whole, pointed in ((starts, ends), (ends, starts)):
+            if matches(whole, r"\d+").all() and matches(pointed, r"\d+\.0+").all():
+                raise ValueError(
+                    f"one column spells its vertices like {whole[0].as_py()!r} and the other "
+                    f"like {pointed[0].as_py()!r}: save both alike"
+                )
+
+
+def _networkx_weights(last: Column) -> Column:
+    """NetworkX ends each edge with ``{}`` or ``{'weight': 2}``, which the spaces have split."""
+    return pc.replace_substring_regex(pc.replace_substring(last, "{}", "1"), r"^.*: |\}$", "")
+
+
+def _choose(table: Table, source: Source) -> list[int]:
+    """The columns so named, or else the first two; and the one that holds weights, if any."""
+    names = table.names
+    excluded = {find(names, name) for name in source.exclude}
+    free = [j for j, name in enumerate(names) if name and j not in excluded]
+    ends = endpoints(names) or [j for j in free if j not in named(names, WEIGHT_NAME)][:2]
+    others = [j for j in free if j not in ends and not _is_empty(table.sample.column(j))]
+    if not table.named:
+        return ends + others[:1]
+    weights = [j for j in others if j in named(names, WEIGHT_NAME)] or [
+        j
+        for j in others
+        if j not in named(names, NO_WEIGHT_NAME) and _holds_numbers(table.sample.column(j))
+    ]
+    if len(weights := [j for j in weights if "weight" in plain(names[j])] or weights) > 1:
+        raise ValueError(
+            f"several columns may hold the weights ({listed([names[j] for j in weights])}): "
+            "pass --columns FROM,TO or --columns FROM,TO,WEIGHT"
+        )
+    return ends + weights
+
+
+def _is_empty(cells: Column) -> bool:
+    return is_text(cells.type) and bool(matches(cells, r"\s*").all())
+
+
+def _holds_numbers(cells: Column) -> bool:
+    return is_number(cells.type) or (is_text(cells.type) and matches(cells, NUMBER).mean() > 0.5)
+
+
+def _from_edges(starts: Column, ends: Column, weights: np.ndarray | None) -> Graph:
+    if starts.type != ends.type:
+        starts, ends = starts.cast(pa.large_string()), ends.cast(pa.large_string())
+    ids, numbers = number_vertices(pa.chunked_array(chunks(starts) + chunks(ends)))
+    m, n = len(starts), len(ids)
+    if weights is not None:
+        _check_weights(weights, "row")
+    values = np.ones(m, np.float32) if weights is None else weights
+    matrix = sparse.csr_matrix((values, (numbers[:m], numbers[m:])), shape=(n, n))
+    if weights is None:
+        matrix.data[:] = 1
+    matrix.eliminate_zeros()
+    return Graph(matrix, ids)
+
+
+def _check_weights(weights: np.ndarray, item: str) -> None:
+    for index in np.flatnonzero(~(np.isfinite(weights) & (weights >= 0)))[:1]:
+        weight = weights[index]
+        fault = "missing (NaN)" if np.isnan(weight) else "negative" if weight < 0 else "infinite"
+        raise ValueError(f"the weight of {item} {index + 1} is {fault}")

@@ -1,0 +1,100 @@
+"""Tables of results keyed by id, and keeping an earlier run's cluster numbers."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv
+
+from gpuspectral.io.arrow import Column, as_arrow, as_numpy, holds_any, is_number
+from gpuspectral.io.folder import Writer
+from gpuspectral.io.numbers import parse
+from gpuspectral.io.source import Source, reading
+from gpuspectral.io.tables import ParquetTable, TextTable, find
+from gpuspectral.io.text import read_cells
+
+# Rows formatted at a time: Arrow's default of 1,024 spends a third of its time between batches.
+WRITE_ROWS = 1 << 14
+
+
+def table_writer(name: str, ids: Column, **columns: np.ndarray) -> Writer:
+    """A writer of ``id`` and the columns: Parquet if the file's name says so, and else CSV."""
+    table = pa.Table.from_arrays([ids, *map(as_arrow, columns.values())], ["id", *columns])
+    if Source(Path(name)).format == "parquet":
+        from pyarrow import parquet
+
+        return lambda file: parquet.write_table(table, file)
+    # Arrow quotes all text or none, and `join` and `cut` do best with none.
+    plain = is_number(ids.type) or not holds_any(ids.cast(pa.large_string()), b',"\r\n')
+    options = csv.WriteOptions(
+        include_header=False,
+        batch_size=WRITE_ROWS,
+        quoting_style="none" if plain else "needed",
+    )
+
+    def write(file: object) -> None:
+        stream = pa.PythonFile(file, mode="w")
+        stream.write(",".join(table.column_names).encode() + b"\n")
+        csv.write_csv(table, stream, options)
+
+    return write
+
+
+def labels_writer(name: str, ids: Column, labels: np.ndarray, confidence: np.ndarray) -> Writer:
+    """A writer of ``id,cluster,confidence``."""
+    rounded = np.round(confidence.astype(np.float64), 4)
+    return table_writer(name, ids, cluster=labels.astype(np.int32), confidence=rounded)
+
+
+@dataclass(frozen=True)
+class Earlier:
+    """The rows that this run shares with an earlier one, and their clusters then."""
+
+    rows: np.ndarray
+    clusters: np.ndarray
+    unused: int  # the first number above all of that run's
+
+
+def read_earlier(path: Path, ids: Column) -> Earlier:
+    """Join an earlier run's labels, given as their file or its folder, to this run's ids."""
+    if path.is_dir():
+        path /= "labels.parquet" if (path / "labels.parquet").exists() else "labels.csv"
+    with reading(path):
+        table: ParquetTable | TextTable
+        if (source := Source(path, separator=",")).format == "parquet":
+            table = ParquetTable(path)
+        else:
+            cells = read_cells(source)
+            table = TextTable(cells, [column[0].as_py() for column in cells.rows.columns], 1)
+        known, numbers = (table.column(find(table.names, name)) for name in ("id", "cluster"))
+        clusters = parse(numbers)
+        if not ((clusters == np.round(clusters)) & (np.abs(clusters) < 2**30)).all():
+            raise ValueError("its clusters are not whole numbers")
+        places = pc.index_in(ids.cast(pa.large_string()), known.cast(pa.large_string()))
+        shared = np.flatnonzero(as_numpy(places.is_valid()))
+        if not len(shared):
+            raise ValueError("it shares no id with this run's input")
+    clusters = clusters.astype(np.int64)
+    return Earlier(shared, clusters[as_numpy(places.drop_null())], int(clusters.max()) + 1)
+
+
+def matching_numbers(labels: np.ndarray, k: int, earlier: Earlier) -> np.ndarray:
+    """A number for each of k clusters, such that the most rows keep the number that they had.
+
+    A cluster without a forerunner gets a number that the earlier run did not use.
+    """
+    from scipy.optimize import linear_sum_assignment
+
+    names, before = np.unique(earlier.clusters, return_inverse=True)
+    overlap = np.zeros((k, len(names)), np.int64)
+    np.add.at(overlap, (labels[earlier.rows], before), 1)
+    overlap[:, names < 0] = 0  # other tools' mark for rows in no cluster
+    new, old = linear_sum_assignment(overlap, maximize=True)
+    related = overlap[new, old] > 0
+    numbers = np.full(k, -1)
+    numbers[new[related]] = names[old[related]]
+    unmatched = numbers < 0
+    numbers[unmatched] = max(earlier.unused, 0) + np.arange(unmatched.sum())
+    return numbers
