@@ -61,6 +61,18 @@ def cuda(request):
     return get_backend("cuda")
 
 
+@pytest.fixture
+def with_faiss(request, monkeypatch):
+    """A CUDA backend that offers FAISS: the real one if it sees a GPU, else the stand-in."""
+    pytest.importorskip("faiss")
+    if not (has_gpu() and get_backend("cuda").searches):
+        from tests.rig import faiss_gpu
+
+        request.getfixturevalue("standin")
+        faiss_gpu.install(monkeypatch)
+    return get_backend("cuda")
+
+
 @pytest.fixture(params=["cpu", "cuda"])
 def device(request):
     """The name of each device in turn."""

@@ -209,10 +209,11 @@ def check_search(backend, rng, sizes, n, d, p, count, dtype=np.float32, rough=Fa
     table[~(owners[None, :, None] == probes[:, None, :]).any(axis=2)] = np.inf
     table = np.hstack([table, np.full((n, count), np.inf)])
     expected = np.sort(table, axis=1)[:, :count]
-    precision, scale = (np.float16, d / 4) if rough else (dtype, 4 * d)
+    # Tensor cores keep ten bits of each factor.
+    slack = d * (2**-7 if rough else 400 * np.finfo(dtype).eps)
     assert (ids.dtype, distances.dtype) == (np.int32, dtype)
-    close(distances, expected, precision, scale)
-    close(np.take_along_axis(table, ids, 1), expected, precision, scale)
+    assert_allclose(distances, expected, rtol=0, atol=slack)
+    assert_allclose(np.take_along_axis(table, ids, 1), expected, rtol=0, atol=2 * slack)
     assert_array_equal(ids == -1, np.isinf(expected))
     assert (distances >= 0).all() and (distances[:, 1:] >= distances[:, :-1]).all()
     assert all(len(set(row[row >= 0])) == (row >= 0).sum() for row in ids)

@@ -25,6 +25,10 @@ INITIALIZATION_ERROR = 3
 """The status that CUDA returns in a forked child, whichever library started it in the parent."""
 
 
+class ForkError(DeviceError):
+    """There is a GPU, but a fork has cut this process off from it."""
+
+
 @dataclass(frozen=True)
 class Device:
     """A device that has passed its checks, with its compiled kernels."""
@@ -42,7 +46,7 @@ def open_device(index: int) -> Device:
     except ImportError as error:
         raise DeviceError(f"CuPy cannot be imported ({_first_line(error)}). {INSTALL}") from error
     if _starter(xp) != os.getpid():
-        raise DeviceError(FORKED)
+        raise ForkError(FORKED)
     return _open(xp, index)
 
 
@@ -53,7 +57,7 @@ def _starter(xp: Any) -> int:
         xp.cuda.runtime.getDeviceCount()
     except RuntimeError as error:
         if getattr(error, "status", None) == INITIALIZATION_ERROR:
-            raise DeviceError(f"CUDA cannot start ({error}). Most likely, {FORKED}") from error
+            raise ForkError(f"CUDA cannot start ({error}). Most likely, {FORKED}") from error
         raise DeviceError(
             f"CuPy finds no NVIDIA driver and GPU that it can use ({error}). Check that "
             "nvidia-smi lists a GPU, and a CUDA version no older than CuPy's."
