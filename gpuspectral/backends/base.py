@@ -54,11 +54,14 @@ class Backend(Protocol):
     def csr(self, data: Array, indices: Array, indptr: Array, shape: tuple[int, int]) -> Matrix:
         """Wrap device arrays as a matrix, with one index width that holds every offset."""
 
-    def map_blocks(self, work: Callable[[slice], T], rows: int, row_bytes: int) -> list[T]:
+    def map_blocks(
+        self, work: Callable[[slice], T], rows: int, row_bytes: int, large: bool = False
+    ) -> list[T]:
         """Call ``work`` on consecutive slices of ``range(rows)``, and list the results in order.
 
         ``row_bytes`` is the scratch memory that one row needs. The CPU runs cache-sized slices on
-        its threads; a GPU runs a few large ones in turn. Slices depend on the arguments alone.
+        its threads; a GPU runs a few large ones in turn. Slices depend on the arguments alone,
+        unless ``large`` asks for thousands of rows each: then they follow the thread count too.
         """
 
     def noise(self, rows: int, columns: int, seed: int) -> Array:
@@ -84,7 +87,17 @@ class Backend(Protocol):
         """``a * (matrix @ x) + b * x + c * z`` in one pass, for a real block ``x`` of shape (m, w).
 
         Each factor is a number, or a real vector with one value per row of the matrix. The term
-        whose ``b`` or ``z`` is None is left out. ``out`` is C-contiguous; it may be ``z``, not ``x``.
+        whose ``b`` or ``z`` is None is left out. ``out`` is C-contiguous, and may be ``z`` but not
+        ``x``.
+        """
+
+    def row_sums(self, matrix: Matrix) -> Array:
+        """The sum of each row of a real matrix, added in float64."""
+
+    def rescale(self, matrix: Matrix, left: Array, right: Array, dtype: Any) -> Matrix:
+        """``diag(left) @ matrix @ diag(right)`` for float64 vectors, computed in float64.
+
+        The result has the real ``dtype``, and shares its indices with ``matrix``.
         """
 
     def group(self, keys: Array, count: int) -> tuple[Array, Array]:

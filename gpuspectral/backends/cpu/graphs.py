@@ -1,0 +1,232 @@
+"""Numba loops over sparse rows and grouped values. Each fills arrays that its caller made."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from gpuspectral.backends.base import Array
+from gpuspectral.backends.cpu.lanes import (
+    LANES,
+    load_first,
+    loop,
+    multiply_add,
+    prefetch,
+    splat,
+    store_first,
+)
+
+LOOK_AHEAD = 24
+"""Entries between a prefetch and its use: enough to cover a trip to main memory."""
+
+
+@loop
+def multiply_rows(
+    indptr: Array,
+    indices: Array,
+    data: Array,
+    x: Array,
+    z: Array,
+    a: Array,
+    b: Array,
+    c: Array,
+    out: Array,
+    first: int,
+    stop: int,
+) -> None:
+    """Rows of ``a * (matrix @ x) + b * x + c * z``. A factor has n values, one, or none."""
+    width = x.shape[1]
+    last = len(indices) - 1
+    line = 64 // x.itemsize
+    zero = splat(x.dtype.type(0))
+    for row in range(first, stop):
+        entries = range(np.uint64(indptr[row]), np.uint64(indptr[row + 1]))
+        for column in range(0, width, LANES):
+            left = width - column
+            sums = zero
+            if width == 1:
+                single = x.dtype.type(0)
+                for entry in entries:
+                    single += data[entry] * x[np.uint64(indices[entry]), 0]
+                sums = splat(single)
+            else:
+                for entry in entries:
+                    coming = indices[np.uint64(min(np.int64(entry) + LOOK_AHEAD, last))]
+                    prefetch(x, coming * width + column)
+                    prefetch(x, coming * width + column + min(line, left - 1))
+                    prefetch(x, coming * width + column + min(LANES, left) - 1)
+                    values = load_first(x, indices[entry] * width + column, left)
+                    sums = multiply_add(splat(data[entry]), values, sums)
+            at = row * width + column
+            sums = multiply_add(splat(a[min(row, len(a) - 1)]), sums, zero)
+            if len(b):
+                sums = multiply_add(splat(b[min(row, len(b) - 1)]), load_first(x, at, left), sums)
+            if len(c):
+                sums = multiply_add(splat(c[min(row, len(c) - 1)]), load_first(z, at, left), sums)
+            store_first(out, at, left, sums)
+
+
+@loop
+def sum_rows(indptr: Array, data: Array, sums: Array, first: int, stop: int) -> None:
+    for row in range(first, stop):
+        total = 0.0
+        for entry in range(np.uint64(indptr[row]), np.uint64(indptr[row + 1])):
+            total += data[entry]
+        sums[row] = total
+
+
+@loop
+def scale_rows(
+    indptr: Array,
+    indices: Array,
+    data: Array,
+    left: Array,
+    right: Array,
+    values: Array,
+    first: int,
+    stop: int,
+) -> None:
+    for row in range(first, stop):
+        for entry in range(np.uint64(indptr[row]), np.uint64(indptr[row + 1])):
+            values[entry] = data[entry] * left[row] * right[np.uint64(indices[entry])]
+
+
+@loop
+def counting_sort(keys: Array, order: Array, starts: Array) -> None:
+    """Order the keys that are not negative. ``starts`` holds count + 2 zeros; its last is spare."""
+    for key in keys:
+        if key >= 0:
+            starts[key + 2] += 1
+    for key in range(2, len(starts)):
+        starts[key] += starts[key - 1]
+    for index in range(len(keys)):
+        if keys[index] >= 0:
+            order[starts[keys[index] + 1]] = index
+            starts[keys[index] + 1] += 1
+
+
+@loop
+def sum_by_key(values: Array, keys: Array, sums: Array) -> None:
+    for row in range(len(keys)):
+        key = np.uint32(keys[row])
+        for column in range(np.uint64(values.shape[1])):
+            sums[key, column] += values[np.uint64(row), column]
+
+
+@loop
+def find_reverse(ids: Array, ranks: Array, first: int, stop: int) -> None:
+    width = ids.shape[1]
+    for row in range(first, stop):
+        for slot in range(width):
+            prefetch(ids, ids[min(row + 2, stop - 1), slot] * width)
+            other = ids[row, slot]
+            rank = width
+            for place in range(np.uint64(width if other >= 0 else 0)):
+                rank = min(rank, np.int64(place) if ids[np.uint32(other), place] == row else width)
+            ranks[row, slot] = rank if rank < width else -1
+
+
+@loop
+def mirror_rows(
+    indptr: Array, indices: Array, data: Array, starts: Array, columns: Array, values: Array
+) -> None:
+    """List each entry in its row and in its column. ``starts`` is as for ``counting_sort``."""
+    rows = len(indptr) - 1
+    for row in range(rows):
+        starts[row + 2] += indptr[row + 1] - indptr[row]
+        for entry in range(indptr[row], indptr[row + 1]):
+            starts[indices[entry] + 2] += 1
+    for row in range(2, len(starts)):
+        starts[row] += starts[row - 1]
+    for row in range(rows):
+        for entry in range(indptr[row], indptr[row + 1]):
+            coming = starts[indices[min(entry + LOOK_AHEAD, len(indices) - 1)] + 1]
+            prefetch(columns, coming)
+            prefetch(values, coming)
+            other = indices[entry]
+            for source, target in ((row, np.int64(other)), (np.int64(other), row)):
+                columns[starts[source + 1]] = target
+                values[starts[source + 1]] = data[entry]
+                starts[source + 1] += 1
+
+
+@loop
+def merge_rows(
+    indptr: Array,
+    indices: Array,
+    data: Array,
+    groups: Array,
+    members: Array,
+    starts: Array,
+    first: int,
+    stop: int,
+    seen: Array,
+    lengths: Array,
+    columns: Array,
+    values: Array,
+) -> int:
+    """Sum the rows of the groups ``first:stop`` by the group of each column; count the entries.
+
+    ``seen[g]`` is one past the place where column g was last written.
+    """
+    used = 0
+    for group in range(first, stop):
+        begin = used
+        for member in range(starts[group], starts[group + 1]):
+            row = members[member]
+            for entry in range(np.uint64(indptr[row]), np.uint64(indptr[row + 1])):
+                other = groups[np.uint64(indices[entry])]
+                if other < 0 or other == group or data[entry] == 0:
+                    continue
+                place = seen[np.uint32(other)]
+                if place > begin:
+                    values[np.uint64(place - 1)] += data[entry]
+                else:
+                    columns[np.uint64(used)] = other
+                    values[np.uint64(used)] = data[entry]
+                    used += 1
+                    seen[np.uint32(other)] = used
+        lengths[group] = used - begin
+    return used
+
+
+@loop
+def find_strongest(
+    indptr: Array,
+    indices: Array,
+    data: Array,
+    scale: Array,
+    partners: Array,
+    strengths: Array,
+    first: int,
+    stop: int,
+) -> None:
+    for row in range(first, stop):
+        partner, best = row, -1.0
+        for entry in range(np.uint64(indptr[row]), np.uint64(indptr[row + 1])):
+            other = np.int64(indices[entry])
+            mixed = (min(row, other) * 0x9E3779B1 + max(row, other) * 0x85EBCA77) & 0xFFFFFFFF
+            mixed = ((mixed ^ mixed >> 15) * 0x2C1B3C6D) & 0xFFFFFFFF
+            jitter = 1 + (mixed ^ mixed >> 13) / 2**33
+            strength = data[entry] * (scale[row] + scale[np.uint64(other)]) * jitter
+            wins = (strength > best) | ((strength == best) & (other < partner))
+            partner = other if wins else partner
+            best = max(best, strength)
+        partners[row], strengths[row] = partner, max(best, 0.0)
+
+
+@loop
+def join_components(indptr: Array, indices: Array, roots: Array) -> None:
+    """Union-find with path halving. ``roots`` starts as 0, 1, 2...; a parent is never higher."""
+    for row in range(len(roots)):
+        own = row
+        for entry in range(indptr[row], indptr[row + 1]):
+            other = np.int64(indices[entry])
+            if other >= row:
+                continue
+            while roots[other] != other:
+                roots[other] = roots[roots[other]]
+                other = roots[other]
+            roots[max(own, other)] = min(own, other)
+            own = min(own, other)
+    for row in range(len(roots)):
+        roots[row] = roots[roots[row]]
