@@ -1,0 +1,1 @@
+"""Stage 1: from rows of data to each point's nearest neighbours."""

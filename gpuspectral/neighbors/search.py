@@ -1,0 +1,196 @@
+"""Choose a search, tune it until its measured recall is high enough, and run it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpuspectral.backends import Array, Backend, to_host
+from gpuspectral.neighbors.base import Index, Reference
+from gpuspectral.neighbors.cells import CellIndex
+from gpuspectral.neighbors.exact import ExactIndex
+from gpuspectral.neighbors.frame import sample_rows
+from gpuspectral.progress import advance
+
+RECALL = 0.95
+"""The least share of true neighbours that an approximate search must find."""
+
+REFERENCE_QUERIES = 256
+"""Measures recall to about 0.005."""
+
+EXACT_WORK = 3e9
+"""Multiply-adds up to which an exact search ends sooner than an index is built and tuned."""
+
+TREE_DIMENSIONS = 3
+"""Beyond this a k-d tree loses to cells."""
+
+
+@dataclass(frozen=True)
+class Neighbors:
+    """Each point's nearest others. Vertex v is the point ``order[v]``, and ids are vertices.
+
+    The order keeps near points together, so that products with the graph hit the cache.
+    """
+
+    order: Array
+    ids: Array
+    """(m, count) int32, nearest first, without the vertex itself."""
+
+    distances: Array
+    """(m, count) float32 Euclidean distances, in the points' frame."""
+
+    recall: float
+    method: str
+
+
+@dataclass(frozen=True)
+class Searcher:
+    """An index with the effort that it needs, and the recall measured at that effort."""
+
+    backend: Backend
+    points: Array
+    index: Index
+    count: int
+    effort: int = 0
+    recall: float = 1.0
+
+    def search(self, queries: Array, own: slice | None = None) -> tuple[Array, Array]:
+        """Rows of the points and squared distances, (q, count), with none missing."""
+        ids, squares = self.index.search(queries, self.count, self.effort, own)
+        short = self.backend.xp.flatnonzero(ids[:, -1] < 0)
+        if len(short):  # Far-off queries can meet nothing but tiny cells.
+            exact = ExactIndex(self.backend, self.points)
+            ids[short], squares[short] = exact.search(queries[short], self.count)
+        return ids, squares
+
+    @property
+    def row_bytes(self) -> int:
+        """Scratch memory for one query."""
+        return 2 * self.points.itemsize * self.points.shape[1] + 64 * self.count + 16 * self.effort
+
+
+def find_neighbors(backend: Backend, points: Array, count: int, method: str = "auto") -> Neighbors:
+    """The ``count`` nearest others of each of the distinct points (m, d), for ``count < m``."""
+    xp = backend.xp
+    if not count:
+        alone = xp.zeros((1, 0), np.int32)
+        return Neighbors(xp.zeros(1, np.int32), alone, alone.astype(np.float32), 1.0, "exact")
+    searcher = build_searcher(backend, points, count + 1, method)
+    order = searcher.index.order
+    vertex = invert(backend, order)
+    ids = xp.empty((len(points), count), np.int32)
+    distances = xp.empty(ids.shape, np.float32)
+
+    def search(part: slice) -> None:
+        found, squares = searcher.search(points.take(order[part], axis=0), part)
+        found, squares = drop_self(backend, order[part], found, squares)
+        ids[part], distances[part] = vertex.take(found), xp.sqrt(squares)
+        advance(len(found) / len(points))
+
+    backend.map_blocks(search, len(points), searcher.row_bytes, large=True)
+    return Neighbors(order, ids, distances, searcher.recall, searcher.index.name)
+
+
+def nearest_points(
+    backend: Backend, points: Array, queries: Array, count: int
+) -> tuple[Array, Array]:
+    """The ``count <= m`` nearest of the points to other queries: rows and squared distances."""
+    searcher = build_searcher(backend, points, count, queries=queries)
+    found = backend.map_blocks(
+        lambda part: searcher.search(queries[part]), len(queries), searcher.row_bytes, large=True
+    )
+    ids, squares = (backend.xp.concatenate(pieces) for pieces in zip(*found, strict=True))
+    return ids, squares
+
+
+def build_searcher(
+    backend: Backend, points: Array, count: int, method: str = "auto", queries: Array | None = None
+) -> Searcher:
+    """The fastest search that reaches ``RECALL`` on the queries, by default the points themselves."""
+    if method not in ("auto", "exact", "cells", *backend.searches):
+        raise ValueError(
+            f"The neighbor search {method!r} does not run on {backend.name}: 'tree' needs the CPU, "
+            "and 'faiss' needs CUDA with faiss-gpu (the cuda12 extra)."
+        )
+    rows, dim = points.shape
+    few = method in ("auto", "exact") and dim <= TREE_DIMENSIONS
+    if method == "tree" or (few and "tree" in backend.searches):
+        from gpuspectral.neighbors.tree import TreeIndex
+
+        return Searcher(backend, points, TreeIndex(points), count)
+
+    exact = Searcher(backend, points, ExactIndex(backend, points), count)
+    own = queries is None
+    queries = points if queries is None else queries
+    small = len(queries) * rows * (dim + 16) <= EXACT_WORK or len(queries) <= 8 * REFERENCE_QUERIES
+    if method == "exact" or (method == "auto" and small and "faiss" not in backend.searches):
+        return exact
+
+    sample = queries[backend.asarray(sample_rows(len(queries), REFERENCE_QUERIES, seed=2))]
+    reference = Reference(sample, *exact.index.search(sample, min(rows, 48 + 2 * count), 0))
+    for index in _indexes(backend, points, reference, count, method):
+        tuned = _tune(backend, points, index, reference, count, own)
+        if tuned is not None:
+            return tuned
+    return exact
+
+
+def invert(backend: Backend, order: Array) -> Array:
+    """The permutation that undoes ``order``."""
+    inverse = backend.xp.empty_like(order)
+    inverse[order] = backend.xp.arange(len(order), dtype=order.dtype)
+    return inverse
+
+
+def drop_self(backend: Backend, own: Array, ids: Array, squares: Array) -> tuple[Array, Array]:
+    """Take ``own[i]`` out of list i, or the last entry where a search missed it."""
+    xp = backend.xp
+    if bool((ids[:, 0] == own).all()):
+        return ids[:, 1:], squares[:, 1:]
+    passed = xp.cumsum(ids[:, :-1] == own[:, None], axis=1) > 0
+    return xp.where(passed, ids[:, 1:], ids[:, :-1]), xp.where(
+        passed, squares[:, 1:], squares[:, :-1]
+    )
+
+
+def _indexes(
+    backend: Backend, points: Array, reference: Reference, count: int, method: str
+) -> Iterator[Index]:
+    """The indexes to try, in turn."""
+    if method != "cells" and "faiss" in backend.searches:
+        from gpuspectral.neighbors.faiss import faiss_index
+
+        index = faiss_index(backend, points, count)
+        if index is not None:
+            yield index
+    yield CellIndex(backend, points, reference, count)
+
+
+def _tune(
+    backend: Backend, points: Array, index: Index, reference: Reference, count: int, own: bool
+) -> Searcher | None:
+    """The least effort whose recall is two standard errors above ``RECALL``, if there is one."""
+    # By distance, so that a tie counts as a hit. A point finding itself does not count.
+    limit = to_host(reference.squares[:, count - 1 : count]) * (1 + 1e-5)
+
+    def attempt(effort: int) -> Searcher | None:
+        squares = to_host(index.search(reference.queries, count, effort)[1])
+        hits = (squares <= limit)[:, int(own and count > 1) :].mean(axis=1)
+        if hits.mean() - 2 * hits.std() / np.sqrt(len(hits)) < RECALL:
+            return None
+        return Searcher(backend, points, index, count, effort, float(hits.mean()))
+
+    low, high = 2, min(8, index.most_effort)
+    while (best := attempt(high)) is None:
+        if high >= index.most_effort:
+            return None
+        low, high = high, min(2 * high, index.most_effort)
+    while high - low > max(1, high // 8):
+        middle = (low + high) // 2
+        if (tuned := attempt(middle)) is None:
+            low = middle
+        else:
+            best, high = tuned, middle
+    return best
