@@ -1,0 +1,1 @@
+"""Stage 3: the lowest eigenpairs of a normalized Laplacian."""

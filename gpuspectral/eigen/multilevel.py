@@ -1,0 +1,139 @@
+"""Aggregation multigrid, as the start and the preconditioner for graphs with tiny eigenvalues.
+
+Groups are not smoothed, so that no sparse matrix product is needed. A W-cycle with a scaled-up
+coarse correction makes up for that (Braess, 1995).
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from gpuspectral.backends import Array, Matrix
+from gpuspectral.eigen.coarsening import merge_with_partners
+from gpuspectral.eigen.dense import dense_pairs
+from gpuspectral.eigen.lobpcg import Preconditioner, lobpcg
+from gpuspectral.eigen.ritz import Goal, random_block, rayleigh_ritz, to_device
+from gpuspectral.graph.components import from_edges, from_lists
+from gpuspectral.graph.laplacian import Laplacian, normalized_laplacian
+
+LEVEL_RATIO = 6
+"""Each level is at least this much smaller, so that visiting it twice stays cheap."""
+
+JACOBI_WEIGHTS = (1 / 1.7, 1 / 0.6)
+"""Two steps with the roots of a Chebyshev polynomial on [0.3, 2]."""
+
+OVERCORRECTION = 1.7
+"""Piecewise-constant vectors overstate energy by two or more; below 2 the cycle stays definite."""
+
+COARSE_ITERATIONS = 2
+"""On each level before the finest; more would only fit the coarse graph better."""
+
+RANDOM_GUARDS = 2
+"""Columns of the start that are random, to catch a mode that the coarse levels lack."""
+
+
+@dataclass(frozen=True)
+class Level:
+    laplacian: Laplacian
+    prolong: Matrix
+    """From the next coarser level to this one, with orthonormal columns."""
+
+    restrict: Matrix
+
+
+@dataclass(frozen=True)
+class Hierarchy:
+    """The levels, finest first, and every eigenpair of the graph below the last of them."""
+
+    levels: list[Level]
+    values: Array
+    vectors: Array
+
+
+def build_hierarchy(laplacian: Laplacian, width: int) -> Hierarchy:
+    """Coarsen until a dense solve is cheap, but still holds several times ``width`` vectors."""
+    backend = laplacian.backend
+    xp = backend.xp
+    smallest = max(200, 8 * width)
+    levels: list[Level] = []
+    while laplacian.size > smallest or not levels:
+        weights, mass, leak = laplacian.weights, laplacian.mass, laplacian.leak
+        own = group = xp.arange(laplacian.size, dtype=np.int32)
+        while group is own or len(mass) > max(smallest, laplacian.size / LEVEL_RATIO):
+            merged, count = merge_with_partners(backend, weights, mass, leak, width)
+            weights, group = backend.contract(weights, merged, count), merged.take(group)
+            mass, leak = (backend.segment_sum(x, merged, count) for x in (mass, leak))
+        share = xp.sqrt(laplacian.mass / mass.take(group)).astype(laplacian.dtype)
+        prolong = from_lists(backend, group[:, None], share, count)
+        restrict = from_edges(backend, group, own, share, (count, laplacian.size))
+        levels.append(Level(laplacian, prolong, restrict))
+        laplacian = normalized_laplacian(backend, weights, leak, mass, laplacian.dtype)
+    values, vectors = dense_pairs(laplacian)
+    return Hierarchy(levels, backend.asarray(values), to_device(backend, vectors, laplacian))
+
+
+def multilevel_start(
+    hierarchy: Hierarchy, goal: Goal, width: int, rng: np.random.Generator
+) -> Array:
+    """Carry the coarsest eigenvectors up to the finest level, improving them on the way."""
+    block = hierarchy.vectors[:, :width]
+    for depth, level in reversed(list(enumerate(hierarchy.levels))):
+        laplacian = level.laplacian
+        block = laplacian.backend.multiply(level.prolong, block)
+        if block.shape[1] == width:
+            block[:, -RANDOM_GUARDS:] += (
+                1e-2 * random_block(laplacian, RANDOM_GUARDS, rng) / np.sqrt(len(block))
+            )
+        for weight in JACOBI_WEIGHTS * 2:
+            block = _relax(laplacian, block, None, weight * _inverse_diagonal(laplacian, 0.0), 0.0)
+        if depth:
+            values, block = rayleigh_ritz(laplacian, block, min(width, laplacian.size), rng)
+            if len(values) == width:
+                cycle = preconditioner(hierarchy, depth)
+                block = lobpcg(laplacian, values, block, cycle, goal, COARSE_ITERATIONS).vectors
+    return block
+
+
+def preconditioner(hierarchy: Hierarchy, depth: int = 0) -> Preconditioner:
+    return partial(_cycle, hierarchy, depth)
+
+
+def _cycle(hierarchy: Hierarchy, depth: int, right: Array, shift: float) -> Array:
+    """About ``(L - shift)^-1 @ right`` on one level."""
+    level = hierarchy.levels[depth]
+    laplacian = level.laplacian
+    backend = laplacian.backend
+    first, second = (weight * _inverse_diagonal(laplacian, shift) for weight in JACOBI_WEIGHTS)
+
+    x = _relax(laplacian, right * first[:, None], right, second, shift)
+    rest = backend.multiply(level.restrict, laplacian.apply(x, scale=-1.0, shift=shift, z=right))
+    if depth + 1 == len(hierarchy.levels):
+        vectors = hierarchy.vectors
+        gaps = backend.xp.maximum(hierarchy.values - shift, abs(hierarchy.values[0] - shift))
+        correction = vectors @ ((vectors.T @ rest) / gaps.astype(x.dtype)[:, None])
+    else:
+        coarse = hierarchy.levels[depth + 1].laplacian
+        correction = _cycle(hierarchy, depth + 1, rest, shift)
+        rest = coarse.apply(correction, scale=-1.0, shift=shift, z=rest, out=rest)
+        correction += _cycle(hierarchy, depth + 1, rest, shift)
+    x = backend.multiply(level.prolong, correction, a=OVERCORRECTION, z=x, out=x)
+    x = _relax(laplacian, x, right, second, shift)
+    return _relax(laplacian, x, right, first, shift)
+
+
+def _inverse_diagonal(laplacian: Laplacian, shift: float) -> Array:
+    """Of ``L - shift``, but never so large that a Jacobi step would diverge."""
+    xp = laplacian.backend.xp
+    diagonal = xp.maximum(
+        laplacian.degree, laplacian.degree + laplacian.leak - shift * laplacian.mass
+    )
+    return (laplacian.mass / xp.maximum(diagonal, 1e-12 * laplacian.mass)).astype(laplacian.dtype)
+
+
+def _relax(laplacian: Laplacian, x: Array, right: Array | None, step: Array, shift: float) -> Array:
+    """One Jacobi step: ``x + step * (right - (L - shift) @ x)``."""
+    keep = 1 - step * (laplacian.diagonal - shift)
+    return laplacian.backend.multiply(laplacian.coupling, x, a=step, b=keep, c=step, z=right)

@@ -1,0 +1,197 @@
+"""Join the pieces of a neighbour graph, by where their points lie.
+
+Debris is tied firmly to what is nearest, so that it follows its surroundings and uses up no
+eigenvector. The other pieces are tied so faintly that the ties are cut before any piece is, the
+longest first.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpuspectral.backends import Array, Backend, Matrix, to_host
+from gpuspectral.graph.components import connected_components, from_edges
+from gpuspectral.graph.pieces import find_debris
+from gpuspectral.neighbors.frame import sample_rows
+from gpuspectral.neighbors.search import nearest_points
+
+FIRM = 0.5
+"""A debris vertex's tie, beside the mean degree: well above the cut around any real cluster."""
+
+TIES = 10
+"""Places that a piece of debris is tied to. A single one would be a bottleneck itself."""
+
+SHORE_POINTS = 8192
+"""The sample of the larger pieces in which debris looks for its nearest points."""
+
+FAINT = 0.01
+"""Cutting off s vertices by a tie gives an eigenvalue near FAINT / s²; a path's lowest is 5 / s²."""
+
+FAINTEST = 1e-4
+"""The most that length weakens a tie, so that the eigensolver can still tell ties apart."""
+
+OUTLINE_POINTS = 2048
+"""The sample in which the gaps between larger pieces are measured, if they decide any label."""
+
+Edges = tuple[np.ndarray, np.ndarray, np.ndarray]
+"""Sources, targets and weights, on the host."""
+
+
+@dataclass(frozen=True)
+class _Pieces:
+    """A partition of the vertices: piece p holds ``members[starts[p]:starts[p] + sizes[p]]``."""
+
+    of_vertex: np.ndarray
+    members: np.ndarray
+    starts: np.ndarray
+    sizes: np.ndarray
+
+    def member(self, piece: np.ndarray, index: np.ndarray | int) -> np.ndarray:
+        return np.asarray(self.members[self.starts[piece] + index % self.sizes[piece]])
+
+
+def join_pieces(
+    backend: Backend,
+    weights: Matrix,
+    points: Array,
+    order: Array,
+    n_clusters: int,
+    copies: Array | None = None,
+) -> tuple[Matrix, int]:
+    """Connect a graph whose vertex v is ``points[order[v]]``, and stands for ``copies[v]`` rows.
+
+    Returns the connected graph, and how many pieces there were. Each round ties every piece to
+    another (Borůvka), so the rounds are at most logarithmic in that number.
+    """
+    component, found = connected_components(backend, weights)
+    if found == 1:
+        return weights, 1
+    degree = float(backend.row_sums(weights).mean())
+    rows = None if copies is None else to_host(copies)
+    pieces = _group(backend, component, found)
+    largest = int(pieces.sizes.max())
+    locate = _Locator(backend, points, order)
+    firm: list[Edges] = []
+    faint: list[Edges] = []
+    while len(pieces.sizes) > 1:
+        sizes = pieces.sizes if rows is None else np.bincount(pieces.of_vertex, rows)
+        debris = find_debris(sizes, n_clusters)
+        if debris.any():
+            firm.append(edges := _tie_debris(locate, pieces, debris))
+        else:
+            decisive = len(sizes) > n_clusters
+            faint.append(
+                edges := _bridge(locate, pieces, OUTLINE_POINTS // (1 if decisive else 16))
+            )
+        pieces = _merge(backend, pieces, edges)
+    if faint:
+        firm.append(_weigh_bridges(faint, largest))
+    source, target, strength = (np.concatenate(column) for column in zip(*firm, strict=True))
+    ties = _symmetric(
+        backend, source, target, (degree * strength).astype(weights.dtype), len(order)
+    )
+    return _add_disjoint(backend, weights, ties), found
+
+
+@dataclass(frozen=True)
+class _Locator:
+    backend: Backend
+    points: Array
+    order: Array
+
+    def nearest(
+        self, sources: np.ndarray, targets: np.ndarray, count: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """For each source vertex, the nearest target vertices and their squared distances."""
+        queries, among = (
+            self.points.take(self.order.take(self.backend.asarray(vertices)), axis=0)
+            for vertices in (sources, targets)
+        )
+        ids, squares = nearest_points(self.backend, among, queries, min(count, len(targets)))
+        return targets[to_host(ids)], to_host(squares).astype(np.float64) + np.finfo(
+            np.float32
+        ).tiny
+
+
+def _tie_debris(locate: _Locator, pieces: _Pieces, debris: np.ndarray) -> Edges:
+    """One edge from each vertex of debris, to nearby debris or to the nearest larger piece."""
+    small = np.flatnonzero(debris)
+    adrift = debris[pieces.of_vertex]
+    shore = np.flatnonzero(~adrift)
+    targets = np.union1d(
+        pieces.members[pieces.starts], shore[sample_rows(len(shore), SHORE_POINTS)]
+    )
+    near, squares = locate.nearest(pieces.member(small, 0), targets, TIES + 1)
+    piece = pieces.of_vertex[near]
+
+    # Debris must not become a bridge, so its list ends where a second larger piece begins.
+    first = piece[np.arange(len(small)), np.argmax(~debris[piece], axis=1), None]
+    usable = (piece != small[:, None]) & (np.cumsum(~debris[piece] & (piece != first), axis=1) == 0)
+    pull = usable * np.exp(-squares / squares[:, (near.shape[1] + 1) // 2, None])
+    shares = np.cumsum(pull, axis=1) / pull.sum(axis=1, keepdims=True)
+
+    # The vertices of a piece are dealt out over its list, in proportion to the pull.
+    row = np.repeat(np.arange(len(small)), pieces.sizes[small])
+    index = np.arange(len(row)) - np.searchsorted(row, row)
+    place = row + (index + 0.5) / pieces.sizes[small[row]]
+    target = near.ravel()[np.searchsorted((shares + np.arange(len(small))[:, None]).ravel(), place)]
+    target = np.where(adrift[target], pieces.member(pieces.of_vertex[target], index), target)
+    return pieces.member(small[row], index), target, np.full(len(row), FIRM)
+
+
+def _bridge(locate: _Locator, pieces: _Pieces, sample: int) -> Edges:
+    """Each piece's shortest edge to another, within a sample, with its squared length."""
+    count = len(pieces.sizes)
+    each = int(np.clip(sample // count, 1, 128))
+    spread = np.arange(each) * pieces.sizes[:, None] // each
+    outline = np.unique(pieces.member(np.arange(count)[:, None], spread))
+    near, squares = locate.nearest(outline, outline, each + 1)
+    own = pieces.of_vertex[outline]
+    foreign = np.arange(len(outline)), np.argmax(pieces.of_vertex[near] != own[:, None], axis=1)
+    by_length = np.argsort(squares[foreign], kind="stable")
+    best = by_length[np.unique(own[by_length], return_index=True)[1]]
+    return outline[best], near[foreign][best], squares[foreign][best]
+
+
+def _weigh_bridges(bridges: list[Edges], largest: int) -> Edges:
+    """Turn squared lengths into weights, in mean degrees, that fall with the fourth power."""
+    source, target, squares = (np.concatenate(column) for column in zip(*bridges, strict=True))
+    return source, target, FAINT / largest * np.maximum((squares.min() / squares) ** 2, FAINTEST)
+
+
+def _group(backend: Backend, piece: Array, count: int) -> _Pieces:
+    members, starts = map(to_host, backend.group(piece, count))
+    return _Pieces(to_host(piece), members, starts[:-1], np.diff(starts))
+
+
+def _merge(backend: Backend, pieces: _Pieces, edges: Edges) -> _Pieces:
+    source, target = (pieces.of_vertex[ends] for ends in edges[:2])
+    links = _symmetric(backend, source, target, np.ones(len(source)), len(pieces.sizes))
+    merged, count = connected_components(backend, links)
+    return _group(backend, merged.take(backend.asarray(pieces.of_vertex)), count)
+
+
+def _symmetric(
+    backend: Backend, source: np.ndarray, target: np.ndarray, values: np.ndarray, size: int
+) -> Matrix:
+    ends = backend.asarray(source, np.int32), backend.asarray(target, np.int32)
+    return backend.add_transpose(from_edges(backend, *ends, backend.asarray(values), (size, size)))
+
+
+def _add_disjoint(backend: Backend, large: Matrix, small: Matrix) -> Matrix:
+    """The sum of two matrices with no entry in common, without sorting the larger."""
+    xp = backend.xp
+    added = xp.arange(len(small.data), dtype=np.int64)
+    places = added + large.indptr[xp.searchsorted(small.indptr, added, side="right")]
+    old = xp.ones(len(large.data) + len(added), bool)
+    old[places] = False
+
+    def interleave(many: Array, few: Array) -> Array:
+        both = xp.empty(len(old), many.dtype)
+        both[old], both[places] = many, few
+        return both
+
+    data, indices = interleave(large.data, small.data), interleave(large.indices, small.indices)
+    return backend.csr(data, indices, large.indptr.astype(np.int64) + small.indptr, large.shape)
