@@ -16,6 +16,12 @@ MANY_NEIGHBORS = 16
 ONE_WAY = 0.1
 """An edge that is not returned, beside one returned from the last place. Good from 0.03 to 0.2."""
 
+NEAR = 0.1
+"""Inverse weights level off below this share of the usual neighbourhood's radius."""
+
+LIGHTEST = 1e-3
+"""The least weight by distance. Lighter edges would cut outliers loose, to take labels."""
+
 
 def default_neighbors(rows: int, dim: int) -> int:
     """The default ``n_neighbors``, which counts the point itself, for ``rows`` distinct points."""
@@ -23,20 +29,50 @@ def default_neighbors(rows: int, dim: int) -> int:
     return min(rows, max(2, rows // 2), FEW_NEIGHBORS + 1 if dim <= 3 and rows > 200 else wide)
 
 
-def neighbor_graph(backend: Backend, ids: Array) -> Matrix:
+def neighbor_graph(
+    backend: Backend, ids: Array, distances: Array | None = None, weighting: str = "rank"
+) -> Matrix:
     """Symmetric float32 weights in (0, 1] from neighbour lists (n, count), nearest first.
 
-    If j is i's r-th neighbour and i is j's s-th, the edge weighs ``1 / sqrt(r s)``. If only one
-    lists the other, it weighs ``ONE_WAY / (2 sqrt(r count))``. Ranks need no length scale, and
-    one-way edges are those that lead to hubs, from outliers, and from sparse clusters to dense.
+    Each end that lists the other brings half of an edge's weight. The whole weight is:
+
+    - ``"rank"``: ``1 / sqrt(r s)``, if j is i's r-th neighbour and i is j's s-th. If only one lists
+      the other, s is ``count`` and the weight shrinks by ``ONE_WAY``. Ranks need no length scale,
+      and one-way edges are those that lead to hubs, from outliers, and from sparse to dense parts.
+    - ``"uniform"``: 1, as in scikit-learn.
+    - ``"exponential"``: ``exp(-d² / (a b))``, where a and b are the two ends' distances to their
+      last neighbours (Zelnik-Manor and Perona, 2004).
+    - ``"inverse"``: ``1 / (1 + d / e)``, where e is ``NEAR`` times the median of those distances.
+      This falls as ``1 / d``, but stays finite for rows that nearly coincide.
     """
-    count = ids.shape[1]
-    forth = 1 / np.sqrt(np.arange(1, count + 1, dtype=np.float32))
-    # Each side brings half of the weight. The last entry serves the reverse rank -1.
+    if weighting == "uniform" or not ids.size:
+        halves = backend.xp.full(ids.shape, 0.5, np.float32)
+    elif weighting == "rank":
+        halves = _rank_halves(backend, ids)
+    elif distances is None:
+        raise ValueError(f"The weighting {weighting!r} needs the neighbours' distances.")
+    else:
+        halves = _distance_halves(backend, ids, distances, weighting)
+    return backend.add_transpose(from_lists(backend, ids, halves))
+
+
+def _rank_halves(backend: Backend, ids: Array) -> Array:
+    forth = 1 / np.sqrt(np.arange(1, ids.shape[1] + 1, dtype=np.float32))
+    # The last entry serves the reverse rank -1.
     back = backend.asarray(np.append(forth, ONE_WAY * forth[-1:]) / 2, np.float32)
     halves = back[backend.reverse_ranks(ids)]
     halves *= backend.asarray(forth)
-    return backend.add_transpose(from_lists(backend, ids, halves))
+    return halves
+
+
+def _distance_halves(backend: Backend, ids: Array, distances: Array, weighting: str) -> Array:
+    xp = backend.xp
+    reach = xp.maximum(distances[:, -1].astype(np.float64), np.finfo(np.float32).tiny)
+    if weighting == "exponential":
+        weights = xp.exp(-(distances / reach[:, None]) * (distances / reach.take(ids)))
+    else:
+        weights = 1 / (1 + distances / (NEAR * xp.median(reach)))
+    return (xp.maximum(weights, LIGHTEST) / 2).astype(np.float32)
 
 
 def vertex_mass(backend: Backend, weights: Matrix, copies: Array) -> Array | None:
