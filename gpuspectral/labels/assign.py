@@ -10,7 +10,9 @@ from gpuspectral.backends import Array, Backend, Matrix, to_host
 from gpuspectral.eigen.solve import TOLERANCE, Spectrum, lowest_eigenpairs
 from gpuspectral.graph.base import Graph
 from gpuspectral.graph.problem import pose_problem
+from gpuspectral.labels.count import Candidate
 from gpuspectral.labels.embedding import extra_vectors
+from gpuspectral.labels.hierarchy import Tree
 from gpuspectral.labels.partition import partition
 from gpuspectral.progress import stage
 from gpuspectral.settings import Settings
@@ -39,6 +41,38 @@ class Clustering:
     residuals: np.ndarray
     solver: str
     iterations: int
+
+    tree: Tree | None = None
+    """Of ``assign_labels="recursive"``."""
+
+    candidates: tuple[Candidate, ...] = ()
+    """Of ``n_clusters="auto"``: the number chosen, then the runners-up."""
+
+    phases: np.ndarray | None = None
+    """Of ``affinity="directed"``: each cluster's angle in [0, 2 pi), which rises along the flow."""
+
+
+def check_settings(settings: Settings) -> None:
+    """Refuse settings that contradict each other, before any work is done."""
+    method = settings.assign_labels
+    if method == "balanced" and settings.n_clusters == "auto":
+        raise ValueError(
+            "assign_labels='balanced' cuts any graph into equal parts, whether or not it has "
+            "clusters, so n_clusters must be a number."
+        )
+    if method in ("recursive", "balanced") and settings.n_components:
+        raise ValueError(
+            f"assign_labels={method!r} chooses its own eigenvectors, so leave n_components unset."
+        )
+    if settings.n_clusters == "auto" and settings.n_components:
+        raise ValueError(
+            "n_clusters='auto' chooses the number of eigenvectors, so leave n_components unset."
+        )
+    if settings.affinity == "directed" and method != "kmeans":
+        raise ValueError(
+            f"assign_labels={method!r} looks for groups with few edges between them, and "
+            "affinity='directed' for groups with flow between them. Use assign_labels='kmeans'."
+        )
 
 
 def cluster_graph(
