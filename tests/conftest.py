@@ -8,6 +8,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from gpuspectral.backends import get_backend
+from gpuspectral.backends.cuda import CudaBackend
 
 settings.register_profile(
     "gpuspectral",
@@ -38,18 +39,21 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    config.addinivalue_line("markers", "every_kernel: emulate the search kernels too, slowly")
     if config.getoption("--gpu") and not has_gpu():
         raise pytest.UsageError("--gpu was given, but CuPy sees no GPU")
 
 
 @pytest.fixture
-def standin(monkeypatch):
+def standin(request, monkeypatch):
     """Install the stand-in for CuPy, GPU or no GPU. Gives its running counts."""
     if not (find_spec("cupy") and shutil.which("g++")):
         pytest.skip('the stand-in for CuPy needs g++ and: pip install ".[emulate]"')
     from tests.rig import device
 
     device.install(monkeypatch)
+    if not request.node.get_closest_marker("every_kernel"):
+        monkeypatch.setattr(CudaBackend, "search_cells", device.search_on_cpu)
     return device.counts
 
 

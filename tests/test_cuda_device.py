@@ -5,14 +5,15 @@ import sys
 
 import pytest
 
-from gpuspectral.backends import cuda_device, get_backend
+from gpuspectral.backends import get_backend
+from gpuspectral.backends.cuda import device as opening
 from gpuspectral.errors import DeviceError
 
 
 @pytest.fixture
 def cupy(standin):
     """The stand-in, not yet opened."""
-    caches = cuda_device._starter, cuda_device._open
+    caches = opening._starter, opening._open
     for cache in caches:
         cache.cache_clear()
     yield sys.modules["cupy"]

@@ -11,6 +11,7 @@ from scipy.spatial.distance import cdist
 
 from gpuspectral.backends import to_host
 
+pytestmark = pytest.mark.every_kernel
 reals = pytest.mark.parametrize("dtype", [np.float32, np.float64])
 layouts = pytest.mark.parametrize(
     ("dtype", "index"), [(np.float32, np.int32), (np.float64, np.int64)]
@@ -257,7 +258,7 @@ def test_search_cells_in_many_batches(cuda, rng, scratch):
 
 
 def test_search_cells_with_more_tiles_than_one_call_takes(cuda, rng, monkeypatch):
-    monkeypatch.setattr("gpuspectral.backends.cuda_blas.MAX_BATCH", 3)
+    monkeypatch.setattr("gpuspectral.backends.cuda.blas.MAX_BATCH", 3)
     check_search(cuda, rng, [300, 20, 200], 90, 12, 2, 5)
 
 

@@ -10,12 +10,13 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from gpuspectral.backends import cuda_launch, cuda_search, get_backend, to_host
-from gpuspectral.backends.cuda_launch import options, sources
+from gpuspectral.backends import get_backend, to_host
+from gpuspectral.backends.cuda import launch, search
+from gpuspectral.backends.cuda.launch import options, sources
 from tests.rig.kernels import HostKernel, KernelError, local_memory
 
 NARROW, WIDE = options("float", "int"), options("double", "int64")
-KERNELS = files("gpuspectral.backends") / "kernels"
+KERNELS = files("gpuspectral.backends.cuda") / "kernels"
 
 PLANTED = (
     (KERNELS / "common.cuh").read_text()
@@ -72,7 +73,7 @@ def test_each_file_compiles_alone_with_nvcc(tmp_path):
 
 def test_python_and_the_kernels_share_their_constants():
     constants = dict(re.findall(r"constexpr int (\w+) = (\d+);", sources()["search.cu"]))
-    expected = {"BLOCK": cuda_launch.BLOCK, "WARP": cuda_launch.WARP, "STRIP": cuda_search.STRIP}
+    expected = {"BLOCK": launch.BLOCK, "WARP": launch.WARP, "STRIP": search.STRIP}
     assert {name: int(constants[name]) for name in expected} == expected
 
 
@@ -120,6 +121,7 @@ def test_the_order_of_threads_shows_a_missing_barrier(standin, monkeypatch):
     assert not np.array_equal(forward, run_planted("lacks_a_barrier"), equal_nan=True)
 
 
+@pytest.mark.every_kernel
 def test_our_kernels_give_the_same_bits_in_either_order(standin, monkeypatch):
     backend, rng = get_backend("cuda"), np.random.default_rng(0)
     xp, n = backend.xp, 600

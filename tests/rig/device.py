@@ -7,7 +7,8 @@ from types import ModuleType, SimpleNamespace
 
 import numpy as np
 
-from tests.rig.arrays import counts, cupy, record, unwrap
+from gpuspectral.backends import get_backend
+from tests.rig.arrays import counts, cupy, record, unwrap, wrap
 from tests.rig.kernels import HostKernel
 from tests.rig.sparse import sparse
 
@@ -100,6 +101,13 @@ cupy.cuda = SimpleNamespace(
         memGetInfo=lambda: (MEMORY, MEMORY),
     ),
 )
+
+
+def search_on_cpu(_, *arguments, **options):
+    """``search_cells`` by the CPU backend: emulating its warps takes a millisecond a query."""
+    host = get_backend("cpu")
+    with host.active():
+        return wrap(host.search_cells(*unwrap(arguments), **options))
 
 
 def install(monkeypatch):

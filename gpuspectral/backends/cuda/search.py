@@ -15,8 +15,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gpuspectral.backends.base import Array
-from gpuspectral.backends.cuda_blas import tile_products
-from gpuspectral.backends.cuda_launch import WARP, team_size
+from gpuspectral.backends.cuda.blas import tile_products
+from gpuspectral.backends.cuda.launch import WARP, team_size
 
 if TYPE_CHECKING:
     from gpuspectral.backends.cuda import CudaBackend

@@ -15,10 +15,10 @@ from typing import Any
 
 import numpy as np
 
-from gpuspectral.backends import cuda_blas, cuda_search
 from gpuspectral.backends.base import Array, Matrix, T
-from gpuspectral.backends.cuda_device import faiss_sees_gpu, open_device
-from gpuspectral.backends.cuda_launch import BLOCK, WARP, team_size
+from gpuspectral.backends.cuda import blas, search
+from gpuspectral.backends.cuda.device import faiss_sees_gpu, open_device
+from gpuspectral.backends.cuda.launch import BLOCK, WARP, team_size
 
 SCRATCH_BYTES = 4 << 30
 """The most scratch memory for one batch: its work then takes far longer than its launches."""
@@ -92,7 +92,7 @@ class CudaBackend:
         return tall @ small
 
     def gram(self, left: Array, right: Array) -> Array:
-        return cuda_blas.gram(self.xp, left, right)
+        return blas.gram(self.xp, left, right)
 
     def multiply(
         self,
@@ -166,7 +166,7 @@ class CudaBackend:
         rough: bool = False,
     ) -> tuple[Array, Array]:
         cells = points, starts, anchors
-        return cuda_search.search_cells(self, queries, *cells, probes, count, rough)
+        return search.search_cells(self, queries, *cells, probes, count, rough)
 
     def pair_distances(self, queries: Array, points: Array, ids: Array) -> tuple[Array, Array]:
         xp, width, dims = self.xp, ids.shape[1], points.shape[1]

@@ -2,7 +2,7 @@
 
 #include "common.cuh"
 
-// Points in a tile; cuda_search.py has the same number. Each lane has four loads in flight.
+// Points in a tile; search.py has the same number. Each lane has four loads in flight.
 constexpr int STRIP = 128;
 constexpr int PER_LANE = STRIP / WARP;
 constexpr int NOBODY = 0x7fffffff;

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from gpuspectral.backends.cuda_blas import gram
-from gpuspectral.backends.cuda_launch import Launcher
+from gpuspectral.backends.cuda.blas import gram
+from gpuspectral.backends.cuda.launch import Launcher
 from gpuspectral.errors import DeviceError
 
 INSTALL = 'In a clone of gpuspectral, run: pip install ".[cuda12]" (or ".[cuda13]" for CUDA 13)'

@@ -1,6 +1,6 @@
 // Shared by every kernel. NVRTC has no standard headers, so nothing is included.
 //
-// cuda_launch.py reads each KERNEL signature to check its arguments. It launches a 1-D grid of
+// launch.py reads each KERNEL signature to check its arguments. It launches a 1-D grid of
 // whole blocks, and compiles a file once for each pair of types that it is called with.
 
 #ifndef REAL
