@@ -25,6 +25,9 @@ class Clustering:
     labels: Array
     """(m,) int32, numbered by falling count of rows."""
 
+    row_labels: Array
+    """(n,) int32. Each row has its vertex's label, unless parts of equal size forbid it."""
+
     n_clusters: int
     """Fewer than were asked for only if the data has fewer distinct rows."""
 
@@ -104,6 +107,7 @@ def cluster_graph(
         labels, count = number_by_size(backend, found.labels, graph.vertex_of_row)
     return Clustering(
         labels,
+        labels.take(graph.vertex_of_row),
         count,
         found.embedding,
         problem.laplacian.weights,
