@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +10,7 @@ from gpuspectral.backends import Array, Backend, get_backend
 from gpuspectral.graph.base import Graph
 from gpuspectral.graph.build import build_graph
 from gpuspectral.inputs import as_table
-from gpuspectral.labels.assign import Clustering, cluster_graph
+from gpuspectral.labels.assign import Clustering, check_settings, cluster_graph
 from gpuspectral.neighbors.search import Neighbors
 from gpuspectral.settings import Settings
 
@@ -29,23 +30,33 @@ class Result:
             return of_vertex.take(self.graph.vertex_of_row, axis=0)
 
 
-def cluster(data: Any, settings: Settings, neighbors: Neighbors | None = None) -> Result:
+def cluster(
+    data: Any,
+    settings: Settings,
+    neighbors: Neighbors | None = None,
+    on_graph: Callable[[Graph, dict[str, float]], None] | None = None,
+) -> Result:
     """Cluster the rows of a table, or the vertices of a graph.
 
     ``neighbors`` are ``graph.neighbors`` of an earlier job on the same data and search settings.
+    ``on_graph`` gets the graph and the times so far before the solver starts, so it can save them.
     """
+    check_settings(settings)
     backend = get_backend(settings.device, settings.threads)
     seconds: dict[str, float] = {}
     with backend.active():
         data = as_table(data)
         _require_rows(data.shape[0], settings)
         graph = build_graph(backend, data, settings, seconds, neighbors)
+        if on_graph:
+            on_graph(graph, seconds)
         clustering = cluster_graph(backend, graph, settings, seconds)
     return Result(backend, settings, graph, clustering, seconds)
 
 
 def relabel(result: Result, settings: Settings) -> Result:
     """Cluster an earlier result's graph again, with other settings for the later stages."""
+    check_settings(settings)
     _require_rows(len(result.graph.vertex_of_row), settings)
     seconds: dict[str, float] = {}
     with result.backend.active():
