@@ -36,7 +36,7 @@ class Graph:
         return np.maximum(self.matrix, self.matrix.T)
 
 
-def read_graph(source: Source) -> Graph:
+def read_graph(source: Source, distances: bool = False) -> Graph:
     """Read an edge list or a matrix. Repeated edges add their weights, or count once if none."""
     with reading(source.path):
         if source.format in MATRIX_FORMATS:

@@ -1,4 +1,4 @@
-"""Tables of results keyed by id, and keeping an earlier run's cluster numbers."""
+"""Tables of results keyed by id, and joining such tables back to an input."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +10,7 @@ from pyarrow import csv
 
 from gpuspectral.io.arrow import Column, as_arrow, as_numpy, holds_any, is_number
 from gpuspectral.io.folder import Writer
-from gpuspectral.io.numbers import parse
+from gpuspectral.io.numbers import decimal_mark, parse
 from gpuspectral.io.source import Source, reading
 from gpuspectral.io.tables import ParquetTable, TextTable, find
 from gpuspectral.io.text import read_cells
@@ -62,22 +62,47 @@ def read_earlier(path: Path, ids: Column) -> Earlier:
     if path.is_dir():
         path /= "labels.parquet" if (path / "labels.parquet").exists() else "labels.csv"
     with reading(path):
-        table: ParquetTable | TextTable
-        if (source := Source(path, separator=",")).format == "parquet":
-            table = ParquetTable(path)
-        else:
-            cells = read_cells(source)
-            table = TextTable(cells, [column[0].as_py() for column in cells.rows.columns], 1)
-        known, numbers = (table.column(find(table.names, name)) for name in ("id", "cluster"))
-        clusters = parse(numbers)
+        known, clusters = _read_by_id(path, "cluster")
         if not ((clusters == np.round(clusters)) & (np.abs(clusters) < 2**30)).all():
             raise ValueError("its clusters are not whole numbers")
-        places = pc.index_in(ids.cast(pa.large_string()), known.cast(pa.large_string()))
-        shared = np.flatnonzero(as_numpy(places.is_valid()))
-        if not len(shared):
+        places = _places(ids, known)
+        if not len(shared := np.flatnonzero(places >= 0)):
             raise ValueError("it shares no id with this run's input")
     clusters = clusters.astype(np.int64)
-    return Earlier(shared, clusters[as_numpy(places.drop_null())], int(clusters.max()) + 1)
+    return Earlier(shared, clusters[places[shared]], int(clusters.max()) + 1)
+
+
+def read_weights(path: Path, ids: Column) -> np.ndarray:
+    """A weight for each id, from a table with the columns ``id`` and ``weight``."""
+    with reading(path):
+        known, weights = _read_by_id(path, "weight")
+        return weights_of_ids(known.to_pylist(), ids, weights)
+
+
+def weights_of_ids(chosen: list[str], ids: Column, weights: np.ndarray | None = None) -> np.ndarray:
+    """A weight for each id: 0, unless it is among the chosen."""
+    places = _places(pa.array(chosen), ids)
+    for unknown in np.flatnonzero(places < 0)[:1]:
+        raise ValueError(f"no vertex has the id {chosen[unknown]!r}")
+    return np.bincount(places, weights, len(ids))
+
+
+def _read_by_id(path: Path, name: str) -> tuple[Column, np.ndarray]:
+    source = Source(path)
+    table: ParquetTable | TextTable
+    if source.format == "parquet":
+        table = ParquetTable(path)
+    else:
+        cells = read_cells(source)
+        table = TextTable(cells, [column[0].as_py() for column in cells.rows.columns], 1)
+    ids, values = (table.column(find(table.names, wanted)) for wanted in ("id", name))
+    return ids, parse(values, decimal_mark([values[:1000]], table.separator))
+
+
+def _places(wanted: Column, ids: Column) -> np.ndarray:
+    """Where each wanted id stands among the ids, compared as text; -1 if nowhere."""
+    places = pc.index_in(wanted.cast(pa.large_string()), ids.cast(pa.large_string()))
+    return np.nan_to_num(as_numpy(places), nan=-1).astype(np.int64)
 
 
 def matching_numbers(labels: np.ndarray, k: int, earlier: Earlier) -> np.ndarray:

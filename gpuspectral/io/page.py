@@ -6,14 +6,13 @@ small job.
 
 from collections.abc import Iterable, Mapping, Sequence
 from html import escape
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-# More dots than this only overdraw each other and slow the browser.
-DOTS = 3000
-# Every cluster gets at least this many of the dots, however small it is.
-DOTS_PER_CLUSTER = 10
+from gpuspectral.io.report import Sample
+
 # Beyond this many clusters their numbers would hide the picture.
 MOST_NUMBERED = 30
 SIZE, MARGIN = 400, 24
@@ -36,19 +35,16 @@ code { background: #f0f2f5; padding: 0 .3em; border-radius: 3px; unicode-bidi: i
 """
 
 
-def render_page(
-    report: Mapping[str, Any], embedding: np.ndarray, labels: np.ndarray, plane: np.ndarray | None
-) -> str:
-    """The page for a report. ``labels`` index its clusters; ``plane`` is the points, if in 2-D."""
+def render_page(report: Mapping[str, Any], sample: Sample) -> str:
+    """The page for a report, with pictures of a sample of its rows."""
     clusters, source = report["clusters"], report["input"]
     numbers = [cluster["cluster"] for cluster in clusters]
-    shown = _spread(labels, len(clusters))
-    axes = _principal_axes(np.asarray(embedding[shown], np.float64))
-    views = [] if plane is None else [("The points.", np.asarray(plane[shown], np.float64))]
+    axes = _principal_axes(sample.embedding)
+    views = [] if sample.plane is None else [("The points.", sample.plane)]
     views.append(("The embedding, along its two widest directions.", axes[:, :2]))
-    if plane is None and len(clusters) > 4:
+    if sample.plane is None and min(len(clusters), sample.embedding.shape[1]) > 4:
         views.append(("The embedding, along the next two.", axes[:, 2:4]))
-    figures = [_figure(_scatter(xy, labels[shown], numbers), text) for text, xy in views]
+    figures = [_figure(_scatter(xy, sample.labels, numbers), text) for text, xy in views]
     figures.append(
         _figure(
             _spectrum(report["eigenvalues"], len(clusters)),
@@ -62,7 +58,8 @@ def render_page(
         if doubts
         else '<p class="fine">None of the checks raised a doubt.</p>'
     )
-    title = escape(f"{len(clusters):,} cluster{'s' * (len(clusters) > 1)} in {source['name']}")
+    name = Path(source["path"]).name
+    title = escape(f"{len(clusters):,} cluster{'s' * (len(clusters) > 1)} in {name}")
     return f"""<!DOCTYPE html>
 <html lang="en">
 <meta charset="utf-8">
@@ -79,18 +76,11 @@ def render_page(
 <h2>Clusters</h2>
 <p class="note">Conductance is the share of a cluster's links that leave it: near 0, it stands
 apart. Confidence is the mean over its members, from 0 (on a border) to 1.</p>
-{_clusters(clusters, len(labels))}
+{_clusters(clusters, source["rows"])}
 <h2>The run</h2>
 {_run(report)}
 </html>
 """
-
-
-def _spread(labels: np.ndarray, k: int) -> np.ndarray:
-    """A random sample of rows, in which small clusters get more than their share."""
-    sizes = np.bincount(labels, minlength=k).clip(1)
-    chance = np.maximum(DOTS / len(labels), DOTS_PER_CLUSTER / sizes)
-    return np.flatnonzero(np.random.default_rng(0).random(len(labels)) < chance[labels])
 
 
 def _principal_axes(rows: np.ndarray) -> np.ndarray:
@@ -168,7 +158,7 @@ def _run(report: Mapping[str, Any]) -> str:
         rows.append(["Id column", _codes([source["id_column"]])])
     if report["recall"] is not None:
         rows.append(["True neighbours found", f"{report['recall']:.1%}"])
-    rows.append(["Device", escape(report["device"])])
+    rows.append(["Device", escape(f"{report['device']}: {report['hardware']}")])
     for name in ("settings", "versions"):
         pairs = (f"{key}={value}" for key, value in report[name].items() if value is not None)
         rows.append([name.capitalize(), _codes(pairs)])

@@ -1,0 +1,54 @@
+"""The input of a job, ready for the pipeline, with what the report says about it."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gpuspectral.io.arrow import Column
+from gpuspectral.io.graphs import read_graph
+from gpuspectral.io.points import read_points
+from gpuspectral.io.scaling import Recipe, apply_recipe, fit_recipe, scale_doubt
+from gpuspectral.io.scratch import Scratch
+from gpuspectral.io.source import Source, reading
+from gpuspectral.io.tables import listed
+
+
+@dataclass(frozen=True)
+class Input:
+    path: Path
+    matrix: Any
+    ids: Column
+    summary: str
+    recipe: Recipe
+    left_out: dict[str, list[str]] = field(default_factory=dict)
+    doubts: list[str] = field(default_factory=list)
+
+
+def load_points(source: Source, scratch: Scratch, fill: bool, standardize: bool) -> Input:
+    """Read points, and fill and standardize them if asked to."""
+    points = read_points(source, scratch)
+    with reading(source.path):
+        recipe = fit_recipe(points, fill, standardize)
+        matrix, filled = apply_recipe(points, recipe, scratch)
+    n, width = matrix.shape
+    summary = f"{n:,} rows of {width:,} {'standardized ' * standardize}feature{'s' * (width > 1)}"
+    doubts = [doubt] if (doubt := scale_doubt(points, matrix)) else []
+    if filled:
+        summary += f", {filled:,} missing value{'s' * (filled > 1)} filled"
+    if ids := points.left_out.get("ids"):
+        doubts.append(f"Left out as ids: {listed(ids)}. If they are features, pass --columns.")
+    return Input(source.path, matrix, points.ids, summary, recipe, points.left_out, doubts)
+
+
+def load_graph(source: Source, affinity: str) -> Input:
+    """Read the matrix that this one of the given affinities takes."""
+    distances = affinity == "precomputed_nearest_neighbors"
+    graph = read_graph(source, distances)
+    matrix = graph.undirected() if affinity == "precomputed" else graph.matrix
+    summary = f"{len(graph.ids):,} vertices"
+    if not isinstance(matrix, np.ndarray):
+        twice = matrix.nnz + np.count_nonzero(matrix.diagonal())
+        summary += f" and {twice // 2 if affinity == 'precomputed' else matrix.nnz:,} edges"
+    return Input(source.path, matrix, graph.ids, summary, Recipe(graph.columns))
