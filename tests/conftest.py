@@ -53,7 +53,8 @@ def standin(request, monkeypatch):
 
     device.install(monkeypatch)
     if not request.node.get_closest_marker("every_kernel"):
-        monkeypatch.setattr(CudaBackend, "search_cells", device.search_on_cpu)
+        for primitive in "search_cells", "pair_distances":
+            monkeypatch.setattr(CudaBackend, primitive, device.on_cpu(primitive))
     return device.counts
 
 

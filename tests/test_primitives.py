@@ -132,6 +132,17 @@ def test_multiply_by_rectangular_and_empty_matrices(backend, rng, shape):
 
 
 @layouts
+@pytest.mark.parametrize(("shape", "hub"), [((70, 50), 0), ((70, 3), 3000), ((1, 300), 0)])
+def test_transposed(backend, rng, dtype, index, shape, hub):
+    matrix, x = awkward_matrix(rng, *shape, dtype, hub), rng.normal(size=shape[0])
+    product = backend.transposed(upload(backend, matrix, index))(strided(backend, x))
+    entries = matrix.tocoo()
+    close(
+        product, np.bincount(entries.col, entries.data * x[entries.row], shape[1]), float, 1 + hub
+    )
+
+
+@layouts
 @pytest.mark.parametrize("hub", [0, 3000])
 def test_row_sums(backend, rng, dtype, index, hub):
     matrix = awkward_matrix(rng, 70, 50, dtype, hub)

@@ -15,7 +15,7 @@ import cupy as real
 import numpy as np
 
 counts = Counter()
-"""Running totals of "launches", "syncs", "operations" and "bytes"."""
+"""Totals of "launches", "syncs", "operations", "bytes", and bytes "copied" to or from the host."""
 
 
 def _names(text):
@@ -110,8 +110,8 @@ def _check(name, given):
         raise ValueError(f"{name}: kind can only be None or 'stable'")
     if name == "bincount" and given.get("weights") is not None:
         raise TypeError("weighted bincount adds with atomics: use backend.segment_sum")
-    if name == "bincount" and given["x"].size == 0:
-        raise ValueError("bincount: zero-size array to reduction operation")
+    if name == "searchsorted" and np.isscalar(given["v"]):
+        raise NotImplementedError("searchsorted: v must be a device array")
 
 
 def call(name, twin, function, args, kwargs):
@@ -132,6 +132,7 @@ def call(name, twin, function, args, kwargs):
         result.ravel("K").view(np.uint8).fill(0xFF if result.dtype.kind == "f" else 0x7B)
     elif lenient and isinstance(result, np.ndarray) and source is None:
         result = result.copy("K")
+        counts.update(launches=1, copied=result.nbytes)
     inputs = _arrays([args, list(kwargs.values())])
     is_view = isinstance(result, np.ndarray) and out is None and "out" not in given
     is_view = is_view and any(np.may_share_memory(result, array) for array in inputs)
@@ -139,7 +140,8 @@ def call(name, twin, function, args, kwargs):
         inner = args[0].shape[-1] if name in ("matmul", "dot") and np.ndim(args[0]) else 0
         record([inputs, result], 2 * inner * result.size or None)
     counts["syncs"] += name in SYNCING or (name == "where" and len(args) == 1)
-    counts["syncs"] += name == "repeat" and isinstance(given["repeats"], ndarray)
+    counts["syncs"] += name == "bincount"  # for its check, and again for its length
+    counts["syncs"] += 2 * (name == "repeat" and isinstance(given["repeats"], ndarray))
     if name in ("array_equal", "allclose", "count_nonzero"):
         result = np.asarray(result)
     return wrap(result) if out is None else out
@@ -152,7 +154,7 @@ class Ufunc:
     def __call__(self, *args, out=None, dtype=None, casting="same_kind"):
         if any(isinstance(arg, list | tuple | range) for arg in args):
             raise TypeError(f"{self.__name__}: Unsupported type <class 'list'>")
-        kwargs = {"out": out, "dtype": dtype, "casting": casting}
+        kwargs = {"out": out, "dtype": dtype, "casting": casting, "order": "C"}
         return call(self.__name__, None, self._numpy, args, kwargs)
 
     def __getattr__(self, method):
@@ -206,7 +208,7 @@ class ndarray:
         return self._host.__array_interface__
 
     def get(self, stream=None, order="C"):
-        counts["syncs"] += 1
+        counts.update(syncs=1, copied=self._host.nbytes)
         return self._host.copy(order)
 
     def __array__(self, dtype=None, copy=None):

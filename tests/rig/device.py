@@ -12,7 +12,7 @@ from tests.rig.arrays import counts, cupy, record, unwrap, wrap
 from tests.rig.kernels import HostKernel
 from tests.rig.sparse import sparse
 
-MEMORY = 16 << 30
+MEMORY = 80 << 30
 
 
 class RawModule:
@@ -36,6 +36,16 @@ def _view(address, dtype, rows, columns=1, pitch=0):
     return np.ndarray((rows, columns), dtype, memory, strides=(size, size * pitch))
 
 
+def multiply_tile(dtype, layouts, transposed, factor, tf32):
+    *sides, out = (_view(address, dtype, *shape, pitch) for address, shape, pitch in layouts)
+    if tf32:  # which keeps ten bits of the mantissa
+        assert not any(part.ctypes.data % 16 for part in (*sides, out)), "not for tensor cores"
+        sides = [(side.view(np.uint32) & 0xFFFFE000).view(dtype) for side in sides]
+    left, right = (side.T if turn else side for side, turn in zip(sides, transposed, strict=True))
+    with np.errstate(all="ignore"):
+        out[...] = factor * (left @ right)
+
+
 class Cublas:
     """The calls that we make, with the limits that NVIDIA documents for them."""
 
@@ -51,7 +61,6 @@ class Cublas:
 
     def sgemmBatched(self, _, ta, tb, m, n, k, alpha, a, lda, b, ldb, beta, c, ldc, batch):
         tables = [_view(table, np.int64, batch)[:, 0] for table in (a, b, c)]
-        assert not any((table % 16).any() for table in tables), "misaligned for tensor cores"
         self._gemm(np.float32, (ta, tb), m, n, k, alpha, beta, tables, (lda, ldb, ldc))
 
     def sgemmStridedBatched(self, _, *arguments):
@@ -70,19 +79,12 @@ class Cublas:
         shapes = (k, m) if transposed[0] else (m, k), (n, k) if transposed[1] else (k, n), (m, n)
         assert all(2**31 > p >= shape[0] > 0 for p, shape in zip(pitches, shapes, strict=True))
         assert _view(beta, dtype, 1).item() == 0 and 0 < len(tables[0]) < 2**16
+        factor = _view(alpha, dtype, 1).item()
         for addresses in zip(*tables, strict=True):
-            *factors, out = (
-                _view(address, dtype, *shape, pitch)
-                for address, shape, pitch in zip(addresses, shapes, pitches, strict=True)
-            )
-            if self._mode and dtype == np.float32:  # TF32 keeps ten bits of the mantissa
-                factors = [(f.view(np.uint32) & 0xFFFFE000).view(dtype) for f in factors]
-            left, right = (f.T if t else f for f, t in zip(factors, transposed, strict=True))
-            with np.errstate(all="ignore"):
-                out[...] = _view(alpha, dtype, 1).item() * (left @ right)
-            counts["operations"] += 2 * m * n * k
-            counts["bytes"] += left.nbytes + right.nbytes + out.nbytes
-        counts["launches"] += 1
+            layouts = zip(addresses, shapes, pitches, strict=True)
+            multiply_tile(dtype, layouts, transposed, factor, self._mode and dtype == np.float32)
+        size = len(tables[0]) * np.dtype(dtype).itemsize * (m * k + k * n + m * n)
+        counts.update(launches=1, operations=2 * m * n * k * len(tables[0]), bytes=size)
 
 
 _stream = SimpleNamespace(ptr=0, synchronize=lambda: counts.update(syncs=1))
@@ -103,11 +105,15 @@ cupy.cuda = SimpleNamespace(
 )
 
 
-def search_on_cpu(_, *arguments, **options):
-    """``search_cells`` by the CPU backend: emulating its warps takes a millisecond a query."""
-    host = get_backend("cpu")
-    with host.active():
-        return wrap(host.search_cells(*unwrap(arguments), **options))
+def on_cpu(primitive):
+    """A method for ``CudaBackend`` that borrows the CPU's, where emulation would take too long."""
+
+    def method(_, *arguments, **options):
+        host, given = get_backend("cpu"), {key: unwrap(value) for key, value in options.items()}
+        with host.active():
+            return wrap(getattr(host, primitive)(*unwrap(arguments), **given))
+
+    return method
 
 
 def install(monkeypatch):

@@ -63,7 +63,10 @@ class spmatrix:
         raise TypeError("Implicit conversion to a NumPy array is not allowed. Use `.get()`.")
 
     def get(self):
-        arrays.counts["syncs"] += 1
+        size = sum(
+            getattr(self._scipy, part).nbytes for part in PARTS if hasattr(self._scipy, part)
+        )
+        arrays.counts.update(syncs=3, copied=size)
         return self._scipy.copy()
 
 

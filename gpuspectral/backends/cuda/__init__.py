@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from gpuspectral.backends.base import Array, Matrix, T
+from gpuspectral.backends.cpu.threads import single_threaded_blas
 from gpuspectral.backends.cuda import blas, search
 from gpuspectral.backends.cuda.device import faiss_sees_gpu, open_device
 from gpuspectral.backends.cuda.launch import BLOCK, WARP, team_size
@@ -51,7 +52,8 @@ class CudaBackend:
     @contextmanager
     def active(self) -> Iterator[None]:
         try:
-            with self.xp.cuda.Device(self.index):
+            # The host's share is many small dense problems, which BLAS threads only slow down.
+            with self.xp.cuda.Device(self.index), single_threaded_blas():
                 yield
         except RuntimeError as error:
             if OUT_OF_MEMORY.search(str(error)):
@@ -120,6 +122,12 @@ class CudaBackend:
         terms = *factor(a), *factor(b), None if b is None else x, *factor(c), z
         self.launch("multiply", out.size, *layout, *chunks, *terms, out)
         return out
+
+    def transposed(self, matrix: Matrix) -> Callable[[Array], Array]:
+        order, starts = self._sort(matrix.indices, matrix.shape[1])
+        rows = self.xp.searchsorted(matrix.indptr[1:], order, side="right")
+        turned = self.csr(matrix.data[order].astype(np.float64), rows, starts, matrix.shape[::-1])
+        return lambda x: self.multiply(turned, x[:, None])[:, 0]
 
     def row_sums(self, matrix: Matrix) -> Array:
         order = self.xp.arange(matrix.data.size, dtype=matrix.indptr.dtype)

@@ -81,8 +81,8 @@ class Launcher:
 
     def __init__(self, xp: Any) -> None:
         self.xp = xp
-        self._modules: dict[tuple[str, ...], Any] = {}
-        self._kernels: dict[tuple[str, ...], Any] = {}
+        self._module = cache(lambda file, flags: xp.RawModule(code=sources()[file], options=flags))
+        self._variant = cache(self._compile)
 
     def __call__(self, name: str, threads: int, *arguments: Any) -> None:
         """Run at least ``threads`` threads.
@@ -92,34 +92,32 @@ class Launcher:
         """
         if threads == 0:
             return
+        wide = [place is not None and arguments[place].itemsize == 8 for place in _deciders(name)]
+        kernel, slots = self._variant(name, *wide)
+        values = []
+        for (parameter, dtype), value in zip(slots, arguments, strict=True):
+            if not parameter.is_array:
+                value = dtype.type(float(value) if dtype.kind == "f" else operator.index(value))
+            elif value is not None:
+                on_device = isinstance(value, self.xp.ndarray)
+                if not (on_device and value.dtype == dtype and value.flags.c_contiguous):
+                    if not (on_device and parameter.is_const and value.dtype.kind == dtype.kind):
+                        wanted = f"a contiguous device array of {dtype}"
+                        raise TypeError(f"{name}: {parameter.name} must be {wanted}.")
+                    value = self.xp.ascontiguousarray(value, dtype)
+            values.append(value)
+        kernel((-(-int(threads) // BLOCK),), (BLOCK,), tuple(values))
+
+    def _compile(self, name: str, *wide: bool) -> tuple[Any, list[tuple[Parameter, np.dtype[Any]]]]:
+        """A kernel for one choice of the generic types, and the dtype of each parameter."""
         file, parameters = signatures()[name]
-        pairs = list(zip(parameters, arguments, strict=True))
-        chosen = {"real": "float", "offset": "int"}
-        for parameter, value in reversed(pairs):
-            if parameter.kind in GENERIC and parameter.is_array and value is not None:
-                chosen[parameter.kind] = GENERIC[parameter.kind][value.dtype.itemsize == 8]
-        values = tuple(
-            self._fit(name, parameter, DTYPES[chosen.get(parameter.kind, parameter.kind)], value)
-            for parameter, value in pairs
-        )
-        flags = options(**chosen)
-        self._kernel(name, file, flags)((-(-int(threads) // BLOCK),), (BLOCK,), values)
+        chosen = {kind: GENERIC[kind][is_wide] for kind, is_wide in zip(GENERIC, wide, strict=True)}
+        slots = [(each, DTYPES[chosen.get(each.kind, each.kind)]) for each in parameters]
+        return self._module(file, options(**chosen)).get_function(name), slots
 
-    def _fit(self, kernel: str, parameter: Parameter, dtype: np.dtype[Any], value: Any) -> Any:
-        if not parameter.is_array:
-            return dtype.type(float(value) if dtype.kind == "f" else operator.index(value))
-        if value is None:
-            return None
-        if isinstance(value, self.xp.ndarray):
-            if value.dtype == dtype and value.flags.c_contiguous:
-                return value
-            if parameter.is_const and value.dtype.kind == dtype.kind:
-                return self.xp.ascontiguousarray(value, dtype)
-        raise TypeError(f"{kernel}: {parameter.name} must be a contiguous device array of {dtype}.")
 
-    def _kernel(self, name: str, file: str, flags: tuple[str, ...]) -> Any:
-        if (name, *flags) not in self._kernels:
-            if (file, *flags) not in self._modules:
-                self._modules[file, *flags] = self.xp.RawModule(code=sources()[file], options=flags)
-            self._kernels[name, *flags] = self._modules[file, *flags].get_function(name)
-        return self._kernels[name, *flags]
+@cache
+def _deciders(name: str) -> list[int | None]:
+    """For each generic type, the place of the kernel's first array of it, which is never null."""
+    arrays = [each.is_array and each.kind for each in signatures()[name][1]]
+    return [arrays.index(kind) if kind in arrays else None for kind in GENERIC]
