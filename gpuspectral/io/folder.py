@@ -4,7 +4,6 @@ Results are written aside and renamed. ``report.json`` marks a complete run: the
 before any result changes, and the new one comes last.
 """
 
-import errno
 import json
 import os
 import shutil
@@ -26,18 +25,15 @@ PRIVATE = ".gpuspectral"
 def check_writable(folder: Path) -> Path:
     """Refuse a folder that cannot be written or made. Returns it, or its nearest ancestor."""
     existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
-    try:
-        with tempfile.TemporaryFile(dir=existing, buffering=0) as probe:
-            probe.write(b"\0")
-    except OSError as error:
-        raise OSError(error.errno, f"cannot write to {folder}: {error.strerror}") from error
+    with _writing(folder), tempfile.TemporaryFile(dir=existing, buffering=0) as probe:
+        probe.write(b"\0")
     return existing
 
 
 def check_replaceable(path: Path, *inputs: Path) -> None:
     """Refuse to put a result where an input, or a folder, is."""
     if path.is_dir():
-        raise OSError(errno.EISDIR, f"cannot write to {path}: it is a folder")
+        raise IsADirectoryError(f"cannot write to {path}: it is a folder")
     for source in inputs:
         if path.exists() and source.exists() and path.samefile(source):
             raise ValueError(f"{source} is an input, and this run would replace it: change -o")
@@ -56,7 +52,7 @@ def own_results(folder: Path) -> set[str]:
 
 def publish(folder: Path, results: Mapping[str, Writer], report: Writer) -> None:
     """Replace the folder's results with these, and mark them complete."""
-    with _staging(folder) as aside:
+    with _writing(folder), _staging(folder) as aside:
         for name, write in {**results, REPORT: report}.items():
             _write(aside / name, write)
         stale = own_results(folder) - set(results)
@@ -93,8 +89,9 @@ def write_file(path: Path, write: Writer) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     aside = path.with_name(f".gpuspectral-{os.getpid()}-{os.urandom(4).hex()}.partial")
     try:
-        _write(aside, write)
-        aside.replace(path)
+        with _writing(path):
+            _write(aside, write)
+            aside.replace(path)
     finally:
         aside.unlink(missing_ok=True)
 
@@ -102,6 +99,14 @@ def write_file(path: Path, write: Writer) -> None:
 def json_writer(content: object) -> Writer:
     """A writer of strict JSON."""
     return lambda file: file.write(json.dumps(content, indent=2, allow_nan=False).encode() + b"\n")
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise OSError(f"cannot write to {path}: {error.strerror or error}") from error
 
 
 @contextmanager

@@ -10,13 +10,14 @@ from scipy import sparse
 
 from gpuspectral.io.arrays import MATRIX_FORMATS, read_matrix
 from gpuspectral.io.arrow import Column, as_arrow, chunks, is_number, is_text, matches
-from gpuspectral.io.headers import endpoints, named, open_edges
+from gpuspectral.io.headers import SMALLEST_SQUARE, endpoints, is_square, named, open_edges
 from gpuspectral.io.numbers import NUMBER, CellError, decimal_mark, parse
 from gpuspectral.io.source import Source, reading
 from gpuspectral.io.tables import Table, find, listed, plain
 from gpuspectral.io.vertices import number_vertices
 
 WEIGHT_NAME = r".*weights?|w|value|count|strength|similarity|affinity|score"
+DISTANCE_NAME = r".*(dist|distance|length|cost|dissimilarity)"
 # Numbers under these names do not grow with the strength of a link.
 NO_WEIGHT_NAME = r".*(time|timestamp|date|year|dist|distance|length|cost|type|label|id)|ts|key"
 
@@ -37,25 +38,32 @@ class Graph:
 
 
 def read_graph(source: Source, distances: bool = False) -> Graph:
-    """Read an edge list or a matrix. Repeated edges add their weights, or count once if none."""
+    """Read an edge list or a matrix. Repeated edges add their weights, or count once if none.
+
+    Listed ``distances`` hold both ways, zero is one of them, and of several the least counts.
+    """
     with reading(source.path):
         if source.format in MATRIX_FORMATS:
-            return _from_matrix(source)
+            return _from_matrix(source, distances)
         if source.id is not None:
             raise ValueError(
                 "vertices are named by the edges: choose those with --columns, not --id"
             )
-        return _from_table(open_edges(source), source)
+        table = open_edges(source)
+        if not source.columns and is_square(table):
+            return _from_square(table, source)
+        return _from_table(table, source, distances)
 
 
-def _from_matrix(source: Source) -> Graph:
+def _from_matrix(source: Source, distances: bool) -> Graph:
     matrix, ids = read_matrix(source)
     n, width = matrix.shape
     if n != width and width in (2, 3) and not sparse.issparse(matrix) and source.format != "mtx":
         if (matrix[:, :2] != np.round(matrix[:, :2])).any():
             raise ValueError("the first two columns of an array of edges must be whole numbers")
         starts, ends = (as_arrow(matrix[:, j].astype(np.int64)) for j in (0, 1))
-        return _from_edges(starts, ends, np.array(matrix[:, 2], float) if width == 3 else None)
+        weights = np.array(matrix[:, 2], float) if width == 3 else None
+        return _from_edges(starts, ends, weights, distances)
     if n != width:
         raise ValueError(f"a graph's matrix must be square, not {n:,} by {width:,}")
     _check_weights(matrix.data if sparse.issparse(matrix) else matrix.ravel(), "entry")
@@ -64,8 +72,30 @@ def _from_matrix(source: Source) -> Graph:
     return Graph(matrix, as_arrow(np.arange(n) + (source.format == "mtx")))
 
 
-def _from_table(table: Table, source: Source) -> Graph:
-    chosen = [find(table.names, name) for name in source.columns] or _choose(table, source)
+def _from_square(table: Table, source: Source) -> Graph:
+    """A matrix saved as a table. A column before it, or else the header, names the vertices."""
+    n, first = table.n_rows, len(table.names) - table.n_rows
+    columns = [table.column(j) for j in range(first, first + n)]
+    decimal = source.decimal or decimal_mark(columns[:20], table.separator)
+    matrix = np.empty((n, n))
+    for j, name in enumerate(table.names[first:]):
+        try:
+            matrix[:, j] = parse(columns[j], decimal)
+        except CellError as error:
+            raise ValueError(f"column {name!r}, row {error.row + 1} {error}") from error
+    _check_weights(matrix.ravel(), "entry")
+    if not first:
+        return Graph(matrix, pa.array(table.names) if table.named else as_arrow(np.arange(n)))
+    rows = [str(name).strip() for name in table.column(0).to_pylist()]
+    if len(set(rows)) == n and set(rows) == set(table.names[1:]):
+        place = {name: j for j, name in enumerate(table.names[1:])}
+        matrix = matrix[:, [place[name] for name in rows]]
+    return Graph(matrix, table.column(0))
+
+
+def _from_table(table: Table, source: Source, distances: bool) -> Graph:
+    chosen = [find(table.names, name) for name in source.columns]
+    chosen = chosen or _choose(table, source, DISTANCE_NAME if distances else WEIGHT_NAME)
     if len(chosen) not in (2, 3):
         raise ValueError("an edge has two or three columns: from, to and perhaps a weight")
     _refuse_mixed_spelling(*(table.sample.column(j) for j in chosen[:2]))
@@ -83,7 +113,7 @@ def _from_table(table: Table, source: Source) -> Graph:
                 f"column {table.names[position]!r}, row {error.row + 1} {error}; to ignore "
                 f"weights, pass --columns {','.join(table.names[j] for j in chosen[:2])}"
             ) from error
-    graph = _from_edges(table.column(chosen[0]), table.column(chosen[1]), weights)
+    graph = _from_edges(table.column(chosen[0]), table.column(chosen[1]), weights, distances)
     return Graph(graph.matrix, graph.ids, tuple(table.names[j] for j in chosen))
 
 
@@ -91,7 +121,7 @@ def _refuse_mixed_spelling(starts: Column, ends: Column) -> None:
     """Ids are text, so 7 in one column and 7.0 in the other would split every vertex in two."""
     if is_text(starts.type) and is_text(ends.type):
         for whole, pointed in ((starts, ends), (ends, starts)):
-            if matches(whole, r"\d+").all() and matches(pointed, r"\d+\.0+").all():
+            if matches(whole, r"\d+").all() and matches(pointed, r"\d+\.0+|[\d.]+e\+\d+").all():
                 raise ValueError(
                     f"one column spells its vertices like {whole[0].as_py()!r} and the other "
                     f"like {pointed[0].as_py()!r}: save both alike"
@@ -103,16 +133,21 @@ def _networkx_weights(last: Column) -> Column:
     return pc.replace_substring_regex(pc.replace_substring(last, "{}", "1"), r"^.*: |\}$", "")
 
 
-def _choose(table: Table, source: Source) -> list[int]:
+def _choose(table: Table, source: Source, weight_name: str) -> list[int]:
     """The columns so named, or else the first two; and the one that holds weights, if any."""
     names = table.names
     excluded = {find(names, name) for name in source.exclude}
     free = [j for j, name in enumerate(names) if name and j not in excluded]
-    ends = endpoints(names) or [j for j in free if j not in named(names, WEIGHT_NAME)][:2]
+    ends = endpoints(names) or [j for j in free if j not in named(names, weight_name)][:2]
     others = [j for j in free if j not in ends and not _is_empty(table.sample.column(j))]
     if not table.named:
+        if len(free) > SMALLEST_SQUARE:
+            raise ValueError(
+                f"{table.n_rows:,} rows of {len(free):,} columns are neither a square matrix nor "
+                "plainly edges: pass --columns FROM,TO or --columns FROM,TO,WEIGHT"
+            )
         return ends + others[:1]
-    weights = [j for j in others if j in named(names, WEIGHT_NAME)] or [
+    weights = [j for j in others if j in named(names, weight_name)] or [
         j
         for j in others
         if j not in named(names, NO_WEIGHT_NAME) and _holds_numbers(table.sample.column(j))
@@ -133,19 +168,30 @@ def _holds_numbers(cells: Column) -> bool:
     return is_number(cells.type) or (is_text(cells.type) and matches(cells, NUMBER).mean() > 0.5)
 
 
-def _from_edges(starts: Column, ends: Column, weights: np.ndarray | None) -> Graph:
+def _from_edges(starts: Column, ends: Column, weights: np.ndarray | None, distances: bool) -> Graph:
     if starts.type != ends.type:
         starts, ends = starts.cast(pa.large_string()), ends.cast(pa.large_string())
     ids, numbers = number_vertices(pa.chunked_array(chunks(starts) + chunks(ends)))
     m, n = len(starts), len(ids)
     if weights is not None:
         _check_weights(weights, "row")
+    if distances:
+        if weights is None:
+            raise ValueError("a list of distances needs three columns: from, to and the distance")
+        return Graph(_least_both_ways(numbers, weights, n), ids)
     values = np.ones(m, np.float32) if weights is None else weights
     matrix = sparse.csr_matrix((values, (numbers[:m], numbers[m:])), shape=(n, n))
     if weights is None:
         matrix.data[:] = 1
     matrix.eliminate_zeros()
     return Graph(matrix, ids)
+
+
+def _least_both_ways(numbers: np.ndarray, distances: np.ndarray, n: int) -> Any:
+    rows, columns, values = numbers, np.roll(numbers, len(distances)), np.tile(distances, 2)
+    order = np.argsort(values)
+    kept = order[np.unique((rows.astype(np.int64) * n + columns)[order], return_index=True)[1]]
+    return sparse.csr_matrix((values[kept], (rows[kept], columns[kept])), shape=(n, n))
 
 
 def _check_weights(weights: np.ndarray, item: str) -> None:

@@ -15,6 +15,8 @@ from gpuspectral.io.text import SPACES, Cells, read_cells, starts_with_mark, wit
 
 # Rows at the top of a text file among which the header is sought.
 TOP_ROWS = 40
+# A smaller square table is more likely a few edges than a matrix.
+SMALLEST_SQUARE = 5
 _SUFFIX = r"(node|vertex)?(id|name)?"
 FROM_NAME = rf"[#%]?((source|src|from|origin|sender){_SUFFIX}|(node|vertex|id)[1a])"
 TO_NAME = rf"(target|tgt|dst|dest|destination|to|receiver|recipient){_SUFFIX}|(node|vertex|id)[2b]"
@@ -32,8 +34,17 @@ def open_edges(source: Source) -> Table:
     """A table of edges. Its header has the usual names, or else words that name no vertex."""
     if source.format == "parquet":
         return ParquetTable(source.path)
-    cells = _without_commented_edges(read_cells(source))
+    cells = read_cells(source)
+    if not source.columns and (table := _as_square(cells, source.header)):
+        return table
+    cells = _without_commented_edges(cells)
     return TextTable(cells, *_edge_header(cells, source))
+
+
+def is_square(table: Table) -> bool:
+    """Whether a table is a graph's matrix, perhaps after a column of names, and not its edges."""
+    fits = table.n_rows >= SMALLEST_SQUARE and len(table.names) - table.n_rows in (0, 1)
+    return fits and not endpoints(table.names)
 
 
 def endpoints(names: Sequence[str]) -> list[int]:
@@ -45,6 +56,17 @@ def endpoints(names: Sequence[str]) -> list[int]:
 def named(names: Sequence[str], pattern: str) -> list[int]:
     """The columns whose names, without case or spacing, match the pattern."""
     return [j for j, name in enumerate(names) if re.fullmatch(pattern, plain(name))]
+
+
+def _as_square(cells: Cells, stated: bool | None) -> Table | None:
+    """A matrix's shape tells whether it has a header, unless rows and columns both have names."""
+    rows, width = cells.rows.shape
+    if width < SMALLEST_SQUARE or not -1 <= rows - width <= TOP_ROWS:
+        return None
+    if stated is None and rows == width + 1 and looks_numeric(cells.rows[0][-1].as_py()):
+        stated = True
+    table = TextTable(cells, *_point_header(cells, stated))
+    return table if is_square(table) else None
 
 
 def _point_header(cells: Cells, stated: bool | None) -> tuple[list[str] | None, int]:
@@ -78,7 +100,7 @@ def _point_header(cells: Cells, stated: bool | None) -> tuple[list[str] | None, 
     if len(cells.above) == width:  # numpy.savetxt writes the names as a comment
         return cells.above, first
     if len(cells.above) == width - 1 > 1:  # R gives no name to the column of row names
-        return [*cells.above, ""] if missing[:, -1].all() else ["", *cells.above], first
+        return ["", *cells.above], first
     return None, first
 
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from gpuspectral.io.arrow import Column
 from gpuspectral.io.graphs import read_graph
-from gpuspectral.io.points import read_points
-from gpuspectral.io.scaling import Recipe, apply_recipe, fit_recipe, scale_doubt
+from gpuspectral.io.points import Recipe, read_points
+from gpuspectral.io.scaling import apply_recipe, fit_recipe, scale_doubt
 from gpuspectral.io.scratch import Scratch
 from gpuspectral.io.source import Source, reading
 from gpuspectral.io.tables import listed

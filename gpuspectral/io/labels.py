@@ -10,10 +10,10 @@ from pyarrow import csv
 
 from gpuspectral.io.arrow import Column, as_arrow, as_numpy, holds_any, is_number
 from gpuspectral.io.folder import Writer
+from gpuspectral.io.headers import open_points
 from gpuspectral.io.numbers import decimal_mark, parse
 from gpuspectral.io.source import Source, reading
-from gpuspectral.io.tables import ParquetTable, TextTable, find
-from gpuspectral.io.text import read_cells
+from gpuspectral.io.tables import find
 
 # Rows formatted at a time: Arrow's default of 1,024 spends a third of its time between batches.
 WRITE_ROWS = 1 << 14
@@ -88,13 +88,7 @@ def weights_of_ids(chosen: list[str], ids: Column, weights: np.ndarray | None = 
 
 
 def _read_by_id(path: Path, name: str) -> tuple[Column, np.ndarray]:
-    source = Source(path)
-    table: ParquetTable | TextTable
-    if source.format == "parquet":
-        table = ParquetTable(path)
-    else:
-        cells = read_cells(source)
-        table = TextTable(cells, [column[0].as_py() for column in cells.rows.columns], 1)
+    table = open_points(Source(path, header=True))
     ids, values = (table.column(find(table.names, wanted)) for wanted in ("id", name))
     return ids, parse(values, decimal_mark([values[:1000]], table.separator))
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from gpuspectral.io.folder import Writer
-from gpuspectral.io.scaling import Recipe
+from gpuspectral.io.points import Recipe
 from gpuspectral.io.source import reading
 from gpuspectral.model import Model
 
@@ -33,8 +33,6 @@ def model_writer(saved: SavedModel) -> Writer:
 
 
 def read_model(path: Path) -> SavedModel:
-    """Read a model, given as its file or as the folder of its run."""
-    path = path / "model.npz" if path.is_dir() else path
     with reading(path), path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
         if not {"file_version", "file_numbers", "file_columns"} <= set(archive):
             raise ValueError("it is not a model; `cluster --save-model` writes one")

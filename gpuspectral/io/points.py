@@ -46,13 +46,24 @@ class Points:
         return _row_name(position, self.ids if self.id_column is not None else None)
 
 
-def read_points(source: Source, scratch: Scratch, like: Any = None) -> Points:
-    """Read points. ``like`` has the ``columns`` and ``id_column`` of a fitted model, to reuse."""
+@dataclass(frozen=True)
+class Recipe:
+    """How the rows of a file became points, so that later files are treated alike."""
+
+    columns: tuple[str, ...] = ()
+    id_column: str | None = None
+    fill: np.ndarray | None = None
+    centre: np.ndarray | None = None
+    scale: np.ndarray | None = None
+
+
+def read_points(source: Source, scratch: Scratch, like: Recipe | None = None) -> Points:
+    """Read points. ``like`` is a fitted model's recipe, whose columns are then taken."""
     with reading(source.path):
         if source.format in MATRIX_FORMATS:
-            return _from_matrix(source, scratch)
+            return _from_matrix(source, scratch, like.columns if like else ())
         table = open_points(source)
-        if like is not None and like.columns:
+        if like and like.columns and not source.columns:
             source = replace(source, columns=like.columns)
             if source.id is None and plain(like.id_column or "?") in map(plain, table.names):
                 source = replace(source, id=like.id_column)
@@ -87,13 +98,15 @@ def _row_name(position: int, ids: Column | None) -> str:
     return f"row {position + 1}" + ("" if ids is None else f" (id {ids[position].as_py()!r})")
 
 
-def _from_matrix(source: Source, scratch: Scratch) -> Points:
+def _from_matrix(source: Source, scratch: Scratch, fitted: tuple[str, ...]) -> Points:
     matrix, ids = read_matrix(source)
     n, width = matrix.shape
     dense = isinstance(matrix, np.ndarray)
     if not dense and n == width:
         raise ValueError("a square sparse matrix is read as a graph: pass --graph")
     columns: tuple[str, ...] = ()
+    if not source.columns and all(name.isdecimal() and 0 < int(name) <= width for name in fitted):
+        source = replace(source, columns=fitted)
     if source.columns or source.exclude:
         names = [str(j + 1) for j in range(width)]
         excluded = {find(names, name) for name in source.exclude}

@@ -1,10 +1,8 @@
 """Filling the gaps in a matrix of points, and putting its columns on one scale."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
-from gpuspectral.io.points import Points, row_blocks
+from gpuspectral.io.points import Points, Recipe, row_blocks
 from gpuspectral.io.scratch import Scratch
 
 # Medians and deviations come from evenly spaced rows with at most this many values.
@@ -15,17 +13,6 @@ CHECK_VALUES = 1 << 18
 DOMINANT_RATIO = 9.0
 # A column with less than this share of the largest variance has no say in who is a neighbour.
 NEGLIGIBLE_SHARE = 1e-4
-
-
-@dataclass(frozen=True)
-class Recipe:
-    """How the rows of a file became points, so that later files are treated alike."""
-
-    columns: tuple[str, ...] = ()
-    id_column: str | None = None
-    fill: np.ndarray | None = None
-    centre: np.ndarray | None = None
-    scale: np.ndarray | None = None
 
 
 def fit_recipe(points: Points, fill: bool, standardize: bool) -> Recipe:

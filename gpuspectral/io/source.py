@@ -42,8 +42,9 @@ class Source:
         return FORMATS.get(name.suffix.lower(), "text")
 
     def open(self) -> pa.NativeFile:
-        """The file's bytes, decompressed."""
-        return pa.input_stream(bytes_named(self.path), compression=self.compression)
+        """The file's text, decompressed and as UTF-8."""
+        stream = pa.input_stream(bytes_named(self.path), compression=self.compression)
+        return pa.transcoding_input_stream(stream, self.encoding, "utf-8")
 
 
 def bytes_named(path: Path) -> pa.NativeFile:

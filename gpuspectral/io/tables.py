@@ -37,7 +37,7 @@ class Table(Protocol):
 
 def find(names: Sequence[str], wanted: str) -> int:
     """The position of a column, named exactly or up to letter case and spacing."""
-    found = [j for j, name in enumerate(names) if name == wanted]
+    found = [names.index(wanted)] * names.count(wanted) if wanted in names else []
     found = found or [j for j, name in enumerate(names) if plain(name) == plain(wanted)]
     if len(found) > 1:
         raise ValueError(f"{len(found)} columns are named {wanted!r}")

@@ -1,36 +1,35 @@
 """Delimited text to a rectangle of text cells, without its titles, comments and empty rows.
 
-``csv.Sniffer`` finds the separator and Arrow reads. What the cells mean is decided elsewhere.
+CleverCSV finds the separator and Arrow reads. What the cells mean is decided elsewhere.
 """
 
 import csv
 import io
 import re
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from dataclasses import dataclass
-from itertools import pairwise, repeat
+from itertools import pairwise
 
 import numpy as np
-import psutil
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
+from gpuspectral.backends.host import free_host_memory
 from gpuspectral.errors import TooLargeError
 from gpuspectral.io.arrow import Column, as_arrow, as_numpy, holds_any, matches
 from gpuspectral.io.numbers import NUMBER, looks_numeric
 from gpuspectral.io.source import Source
 
-# In order of preference: decimal commas make commas as regular as the separator itself.
-SEPARATORS = "\t;,|"
+SEPARATORS = "\t;,| "
 SPACES = " "
 COMMENT_MARKS = ("#", "%")
 # Plainly a comment. "#4,0.5" is not, since ids may start with a mark.
 REMARK = r"\s*[#%]([#%\s].*)?"
 # Lines that the separator and the width are judged on: enough to outvote any title.
 HEAD_LINES = 200
+# The sniffer takes about a second for each megabyte.
+SNIFFED_CHARACTERS = 20_000
 # Each column of a block is converted by a call of its own, so blocks grow with the width.
 BLOCK_BYTES_PER_COLUMN = 1 << 17
 BLOCK_BYTES = (1 << 20, 1 << 26)
@@ -47,7 +46,7 @@ class Cells:
 
 def read_cells(source: Source) -> Cells:
     """Read a text file. A row of another width is refused, unless it is a title or a comment."""
-    if source.path.stat().st_size > psutil.virtual_memory().available // 2:
+    if source.path.stat().st_size > free_host_memory() // 2:
         raise TooLargeError(
             f"{source.path} is too large to read as text in the free memory; "
             "convert it to Parquet or .npy, which are read in pieces"
@@ -60,10 +59,9 @@ def read_cells(source: Source) -> Cells:
         separator = source.separator or _separator(content)
         width = _width(content, separator)
         start = _table_start(head, separator, width)
-        if separator == SPACES and not any('"' in line for line in content):
-            rows = _read_spaced(source, start, width, content[-1])
-        else:
-            rows = _read_delimited(source, start, width, separator)
+        with source.open() as stream:
+            spaced = separator == SPACES and not any('"' in line for line in content)
+            rows = _read(_single_spaced(stream) if spaced else stream, start, width, separator)
     except (UnicodeError, pa.ArrowInvalid) as error:
         if isinstance(error, UnicodeError) or "invalid UTF8" in str(error):
             raise ValueError(
@@ -84,8 +82,10 @@ def _head(source: Source) -> list[str]:
     """The first lines, with however many comments stand among them."""
     lines: list[str] = []
     wanted = HEAD_LINES
-    with io.TextIOWrapper(source.open(), source.encoding) as text:
+    with io.TextIOWrapper(source.open(), "utf-8") as text:
         while wanted and (line := text.readline(BLOCK_BYTES[1])):
+            if "\0" in line:
+                raise UnicodeError("text holds no NUL")
             lines.append(line.removeprefix("\ufeff").removesuffix("\n"))
             wanted -= bool(line.strip()) and not _is_remark(line)
     return lines
@@ -96,17 +96,13 @@ def _is_remark(line: str) -> bool:
 
 
 def _separator(lines: list[str]) -> str:
-    # The sniffer wants nine lines in ten to agree, so a short file's later lines vote again.
-    later = lines[len(lines) // 2 :]
-    text = "\n".join(lines + later * (HEAD_LINES // len(later)))
-    # It sees the separators alone, because it takes any apostrophe in a cell for a quote.
-    text = re.sub(r'(?<![^\t;,| \n])"[^"]*(""[^"]*)*"', "x", text)
-    sniffer = csv.Sniffer()
-    sniffer.preferred = list(SEPARATORS)
-    try:
-        return sniffer.sniff(re.sub(r"[^\t;,|\n]+", "x", text), SEPARATORS).delimiter
-    except csv.Error:
-        return SPACES
+    from clevercsv import Sniffer
+
+    count = np.searchsorted(np.cumsum([len(line) for line in lines]), SNIFFED_CHARACTERS) + 3
+    dialect = Sniffer().sniff("\n".join(lines[:count]) + "\n", list(SEPARATORS))
+    if dialect is None:
+        raise ValueError("several separators fit it equally well: name the --separator")
+    return str(dialect.delimiter or SPACES)
 
 
 def _split(line: str, separator: str) -> list[str]:
@@ -143,72 +139,44 @@ def _ragged(line: str, found: int, width: int, separator: str) -> str:
     return f"a row has {found} cells, not {width} (separated by {name}): {line[:80]!r}"
 
 
-def _read_delimited(source: Source, start: int, width: int, separator: str) -> pa.Table:
+def _read(stream: pa.NativeFile, start: int, width: int, separator: str) -> pa.Table:
     refusals = []
 
     def other_width(row: arrow_csv.InvalidRow) -> str:
         text = row.text.strip(separator + " \t")
-        if not text or _is_remark(text) or re.match(r"[#%]\D*$", text):
+        marked, wordy = text.startswith(COMMENT_MARKS), not re.search(r"\d", text)
+        if not text or _is_remark(text) or (marked and (separator == SPACES or wordy)):
             return "skip"
         refusals.append(_ragged(row.text, row.actual_columns, width, separator))
         return "error"
 
-    options = arrow_csv.ParseOptions(
-        delimiter=separator, newlines_in_values=True, invalid_row_handler=other_width
-    )
+    names = [str(number + 1) for number in range(width)]
+    block_size = int(np.clip(width * BLOCK_BYTES_PER_COLUMN, *BLOCK_BYTES))
     try:
-        return _read(source, start, width, options)
+        return arrow_csv.read_csv(
+            stream,
+            arrow_csv.ReadOptions(skip_rows=start, column_names=names, block_size=block_size),
+            arrow_csv.ParseOptions(
+                delimiter=separator, newlines_in_values=True, invalid_row_handler=other_width
+            ),
+            arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+        )
     except pa.ArrowInvalid as error:
         if refusals:
             raise ValueError(refusals[0]) from error
         raise
 
 
-def _read_spaced(source: Source, start: int, width: int, example: str) -> pa.Table:
-    """Read cells that any run of spaces and tabs separates."""
-    if width > 1 and example.split(" ") == example.split():
-        # Arrow's parser takes half the time, but only if every gap is one space.
-        with suppress(pa.ArrowInvalid):
-            single_spaces = arrow_csv.ParseOptions(delimiter=SPACES, quote_char=False)
-            return _read(source, start, width, single_spaces)
-    whole_lines = arrow_csv.ParseOptions(delimiter="\x1f", quote_char=False)
-    lines = _read(source, start, 1, whole_lines, block_columns=width).column(0)
-    with ThreadPoolExecutor(pa.cpu_count()) as pool:
-        return pa.Table.from_batches(pool.map(_words, lines.chunks, repeat(width)))
-
-
-def _words(lines: pa.Array, width: int) -> pa.RecordBatch:
-    lines = pc.ascii_trim_whitespace(lines)
-    words = pc.ascii_split_whitespace(lines)
-    counts = as_numpy(pc.list_value_length(words))
-    keep = as_numpy(pc.binary_length(lines)) > 0
-    marked = np.flatnonzero(starts_with_mark(lines))
-    keep[marked[matches(lines.take(as_arrow(marked)), REMARK) | (counts[marked] != width)]] = False
-    for row in np.flatnonzero(keep & (counts != width))[:1]:
-        raise ValueError(_ragged(lines[row].as_py(), counts[row], width, SPACES))
-    firsts = as_numpy(words.offsets)[:-1][keep]
-    columns = [words.values.take(as_arrow(firsts + j)) for j in range(width)]
-    return pa.RecordBatch.from_arrays(columns, _names(width))
-
-
-def _read(
-    source: Source, start: int, width: int, options: arrow_csv.ParseOptions, block_columns: int = 0
-) -> pa.Table:
-    names = _names(width)
-    block_size = int(np.clip((block_columns or width) * BLOCK_BYTES_PER_COLUMN, *BLOCK_BYTES))
-    with source.open() as stream:
-        return arrow_csv.read_csv(
-            stream,
-            arrow_csv.ReadOptions(
-                skip_rows=start, column_names=names, block_size=block_size, encoding=source.encoding
-            ),
-            options,
-            arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
-        )
-
-
-def _names(width: int) -> list[str]:
-    return [str(number + 1) for number in range(width)]
+def _single_spaced(stream: pa.NativeFile) -> pa.NativeFile:
+    """The text with one space between cells and none round a row, which is how Arrow takes it."""
+    lines, blocks = io.BufferedReader(stream), []
+    while block := lines.read(BLOCK_BYTES[0]) + lines.readline():
+        text = np.frombuffer(b"\n" + block.replace(b"\t", b" ") + b"\n", np.uint8)
+        if (np.maximum(text[1:-1], text[:-2]) <= ord(" ")).any() or block[-1] in b" \t":
+            text = np.delete(text, np.flatnonzero((text[:-1] == 32) & (text[1:] <= 32)))
+            text = np.delete(text, np.flatnonzero((text[:-1] < 32) & (text[1:] == 32)) + 1)
+        blocks.append(text[1:-1].data)
+    return pa.BufferReader(b"".join(blocks))
 
 
 def starts_with_mark(cells: Column) -> np.ndarray:
@@ -246,14 +214,16 @@ def _without_blanks(rows: pa.Table, separator: str) -> pa.Table:
 
 
 def _without_padding(rows: pa.Table) -> pa.Table:
-    """Drop the space that follows the separator in every row, and so belongs to no cell."""
+    """Drop the separator that ends every row, and the space that follows every separator."""
     if not len(rows):
         raise ValueError("it holds no data")
     columns = rows.columns
+    while not columns[-1][-1].as_py() and not pc.max(pc.binary_length(columns[-1])).as_py():
+        columns.pop()
     for j, column in enumerate(columns[1:], 1):
         if column[-1].as_py().startswith(" ") and matches(column[1:], "(?s)( .*)?").all():
             columns[j] = pc.replace_substring_regex(column, '^ +(?:"(.*)"$)?', r"\1")
-    return pa.Table.from_arrays(columns, rows.column_names)
+    return pa.Table.from_arrays(columns, rows.column_names[: len(columns)])
 
 
 def _refuse_swallowed_rows(rows: pa.Table, separator: str) -> None:

@@ -4,6 +4,7 @@ import gzip
 
 import networkx as nx
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pytest
 from hypothesis import given
@@ -113,6 +114,23 @@ def test_an_edge_listed_both_ways_counts_once(read):
     ]
 
 
+@pytest.mark.parametrize("index", [True, False])
+@pytest.mark.parametrize("names", [None, list("abcdef"), list(range(6))])
+def test_a_square_table_is_a_matrix(read, names, index):
+    matrix = np.triu(np.arange(36).reshape(6, 6) / 2)
+    text = pd.DataFrame(matrix, names, names).to_csv(header=bool(names), index=index)
+    for content in (text, text.replace("\n", ",\n")):
+        graph = read(content)
+        np.testing.assert_array_equal(graph.matrix, matrix)
+        assert list(map(str, graph.ids.to_pylist())) == list(map(str, names or range(6)))
+
+
+def test_listed_distances_hold_both_ways_and_may_be_zero(tmp_path):
+    (tmp_path / "d.csv").write_text("from,to,score,distance\na,b,9,0\nb,c,9,3\nc,b,9,2\n")
+    found = edges_of(read_graph(Source(tmp_path / "d.csv"), distances=True))
+    assert found == {("a", "b"): 0, ("b", "a"): 0, ("b", "c"): 2, ("c", "b"): 2}
+
+
 def test_binary_files(read):
     market = "%%MatrixMarket matrix coordinate pattern symmetric\n% note\n3 3 1\n2 1\n"
     for content, name in (
@@ -142,6 +160,8 @@ def test_binary_files(read):
         ("1 2 1\n2 3 1\n3 4 high\n", "row 3 holds 'high'"),
         ("1 2 1\n2 3 1\n3 4\n", "2 cells, not 3"),
         ("1,2.0\n2,3.0\n", "save both alike"),
+        ("1E+00,2\n2.1E+01,3\n", "save both alike"),
+        ("0,1,1,0,0,1\n" * 5 + "0,1,1,0,0,1\n" * 4, "neither a square matrix"),
         ("source,target,calls,texts\n1,2,3,4\n", "several columns may hold the weights"),
     ],
 )

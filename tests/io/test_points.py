@@ -178,6 +178,7 @@ SPARSE_CODES = np.random.default_rng(0).integers(10**7, 10**8, 30)
         (lines("a,b", "x,y"), "no column holds measurements"),
         (CLEAN.encode("cp1252"), "--encoding"),
         (CLEAN.encode("utf-16"), "--encoding"),
+        (CLEAN.replace("Zoë", "Z\0e"), "--encoding"),
     ],
 )
 def test_refusals_name_the_cause(read, content, cause):
