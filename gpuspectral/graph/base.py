@@ -24,6 +24,13 @@ class Graph:
 
     neighbors: Neighbors | None = None
 
+    features: Array | Matrix | None = None
+    """What else a graph was made from: a kernel's table, or the distinct rows of a wide sparse
+    table in their frame, on the host. ``points`` then holds only a sketch of those."""
+
+    unit: float = 1.0
+    """The weights times this are the similarities that were given or computed."""
+
     @property
     def size(self) -> int:
         return int(self.weights.shape[0])

@@ -11,6 +11,9 @@ from gpuspectral.backends import Array, Backend, Matrix, is_sparse
 FLOAT32_RANGE = 1e30
 """Weights whose largest is more than this times their smallest stay in float64."""
 
+FINGERPRINTS = 1_048_573
+"""A prime. Two different weights share a fingerprint about once in this many pairs."""
+
 
 def checked_matrix(backend: Backend, data: Any) -> Matrix:
     """A square table or sparse matrix as CSR on the device, with finite, non-negative entries.
@@ -18,55 +21,99 @@ def checked_matrix(backend: Backend, data: Any) -> Matrix:
     The entries are scaled by a power of two if they are extreme. Loops, repeated entries and
     stored zeros remain, and the result may share memory with ``data``.
     """
+    return checked_with_unit(backend, data)[0]
+
+
+def checked_with_unit(backend: Backend, data: Any) -> tuple[Matrix, float]:
+    """``checked_matrix``, and the factor that turns its entries back into the caller's."""
+    require_square(data)
+    values, indices, indptr = stored_entries(backend, data)
+    values, unit = normalized(backend, values)
+    return backend.csr(values, indices, indptr, data.shape), unit
+
+
+def require_square(data: Any) -> None:
     if data.shape[0] != data.shape[1]:
         raise ValueError(
             f"An affinity matrix must be square, but its shape is {data.shape}. For a table of "
             "features, leave affinity at its default."
         )
-    values, indices, indptr = _entries(backend, data)
-    xp = backend.xp
-    low, high = (float(values.min()), float(values.max())) if len(values) else (1.0, 1.0)
+
+
+def check_range(low: float, high: float, what: str = "affinity") -> None:
+    """Refuse a matrix, given its least and greatest entries."""
     if not np.isfinite([low, high]).all():
         found = "NaN" if np.isnan([low, high]).any() else "infinity"
-        raise ValueError(f"The affinity matrix contains {found}. Every weight must be finite.")
+        raise ValueError(f"The {what} matrix contains {found}. Every entry must be finite.")
     if low < 0:
         raise ValueError(
-            f"Negative values in data: the affinity matrix holds {low:g}, and a weight must be "
-            "zero or more. Clip the negative entries, or shift the similarity."
+            f"Negative values in data: the {what} matrix holds {low:g}, and every entry must be "
+            "zero or more. Clip the negative entries, or shift them all."
         )
+
+
+def normalized(backend: Backend, values: Array) -> tuple[Array, float]:
+    """Checked weights in a range and type that are safe to compute with, and their unit."""
+    xp = backend.xp
+    low, high = (float(values.min()), float(values.max())) if len(values) else (1.0, 1.0)
+    check_range(low, high)
     if low == 0:
         low = float(xp.where(values > 0, values, values.max()).min())
-    if high and not 1e-4 < high < 1e4:
-        values = xp.ldexp(values.astype(np.float64), np.int32(-np.frexp(high)[1]))
+    power = int(np.frexp(high)[1]) - 1 if high and not 1e-4 < high < 1e4 else 0
     dtype = np.float64 if high > FLOAT32_RANGE * low else np.float32
-    return backend.csr(values.astype(dtype, copy=False), indices, indptr, data.shape)
+    if not power:
+        return values.astype(dtype, copy=False), 1.0
+    scaled = xp.empty(len(values), dtype)
+
+    def scale(part: slice) -> None:
+        # In two steps, because the whole factor may lie outside the range of float64.
+        block = values[part].astype(np.float64) * 2.0 ** -(power // 2)
+        scaled[part] = block * 2.0 ** (power // 2 - power)
+
+    backend.map_blocks(scale, len(values), 32)
+    return scaled, 2.0**power
 
 
 def undirected(backend: Backend, matrix: Matrix) -> Matrix:
     """``(matrix + matrix.T) / 2``, without loops, repeated entries or stored zeros."""
     if _is_symmetric(backend, matrix):
-        size = matrix.shape[0]
-        return backend.contract(matrix, backend.xp.arange(size, dtype=np.int32), size)
+        return tidied(backend, matrix)
     both = backend.add_transpose(matrix)
     both.data *= 0.5
     return both
 
 
+def tidied(backend: Backend, matrix: Matrix) -> Matrix:
+    """A copy without loops, repeated entries or stored zeros."""
+    size = matrix.shape[0]
+    if matrix.has_canonical_format and bool(matrix.data.all()) and not matrix.diagonal().any():
+        parts = (matrix.data.copy(), matrix.indices.copy(), matrix.indptr.copy())
+        return backend.csr(*parts, matrix.shape)
+    return backend.contract(matrix, backend.xp.arange(size, dtype=np.int32), size)
+
+
 def _is_symmetric(backend: Backend, matrix: Matrix) -> bool:
     """Whether ``Xᵀ A X`` is symmetric for a random X. This is far cheaper than a transpose.
 
-    Only for equal weights: sums of small integers are exact, so no stray edge can hide in rounding.
+    Each weight is replaced by a fingerprint of its bits. Sums of such whole numbers are exact, so
+    no stray edge can hide in rounding.
     """
-    data = matrix.data
-    if not len(data) or float(data.min()) != float(data.max()):
-        return False
-    pattern = backend.csr(backend.xp.ones(len(data)), matrix.indices, matrix.indptr, matrix.shape)
-    probe = backend.xp.rint(100 * backend.noise(matrix.shape[0], 4, 0)).astype(np.float64)
+    xp = backend.xp
+    bits = xp.ascontiguousarray(matrix.data).view(f"u{matrix.data.itemsize}")
+    marks = xp.empty(len(bits))
+
+    def mark(part: slice) -> None:
+        # Division by a constant is several times as fast as the remainder.
+        marks[part] = bits[part] - bits[part] // FINGERPRINTS * FINGERPRINTS + 1
+
+    backend.map_blocks(mark, len(bits), 16)
+    pattern = backend.csr(marks, matrix.indices, matrix.indptr, matrix.shape)
+    probe = xp.rint(100 * backend.noise(matrix.shape[0], 4, 0)).astype(np.float64)
     form = backend.gram(probe, backend.multiply(pattern, probe))
     return bool((form == form.T).all())
 
 
-def _entries(backend: Backend, data: Any) -> tuple[Array, Array, Array]:
+def stored_entries(backend: Backend, data: Any) -> tuple[Array, Array, Array]:
     """The values, columns and row starts of the entries that are stored, or not zero."""
     if is_sparse(data):
         data = data.tocsr()
@@ -75,15 +122,26 @@ def _entries(backend: Backend, data: Any) -> tuple[Array, Array, Array]:
             backend.asarray(data.indices),
             backend.asarray(data.indptr),
         )
-    xp = backend.xp
-    size = len(data)
 
-    def compress(part: slice) -> tuple[Array, Array, Array]:
+    def pick(part: slice) -> tuple[Array, Array, Array]:
         block = backend.asarray(data[part])
-        kept = block != 0
-        columns = xp.broadcast_to(xp.arange(size, dtype=np.int32), kept.shape)
-        return block[kept], columns[kept], kept.sum(axis=1)
+        return masked_entries(backend, block, block != 0)
 
-    pieces = backend.map_blocks(compress, size, 24 * size)
+    return stack_entries(backend, backend.map_blocks(pick, len(data), 24 * data.shape[1]))
+
+
+def masked_entries(backend: Backend, block: Array, kept: Array) -> tuple[Array, Array, Array]:
+    """The values and columns that a mask keeps of some rows, and how many in each row."""
+    xp = backend.xp
+    columns = xp.broadcast_to(xp.arange(kept.shape[1], dtype=np.int32), kept.shape)
+    return block[kept], columns[kept], kept.sum(axis=1, dtype=np.int32)
+
+
+def stack_entries(
+    backend: Backend, pieces: list[tuple[Array, Array, Array]]
+) -> tuple[Array, Array, Array]:
+    """The values, columns and row starts of a matrix, from ``masked_entries`` of all its rows."""
+    xp = backend.xp
     values, indices, lengths = (xp.concatenate(column) for column in zip(*pieces, strict=True))
-    return values, indices, xp.concatenate([xp.zeros(1, np.int64), xp.cumsum(lengths)])
+    starts = xp.concatenate([xp.zeros(1, np.int64), xp.cumsum(lengths, dtype=np.int64)])
+    return values, indices, starts

@@ -1,0 +1,109 @@
+"""Find the fitted vertices that speak for new rows."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gpuspectral.backends import Array, Backend, get_backend, is_sparse, to_host
+from gpuspectral.backends.host import free_host_memory
+from gpuspectral.errors import TooLargeError
+from gpuspectral.graph.base import Graph
+from gpuspectral.graph.build import build_graph
+from gpuspectral.graph.distances import smallest_entries
+from gpuspectral.neighbors import sparse
+from gpuspectral.neighbors.frame import Frame
+from gpuspectral.neighbors.search import nearest_points
+from gpuspectral.settings import KERNELS, NEIGHBOR_AFFINITIES, Settings
+from gpuspectral.voting import VOTERS, vote_weights
+
+LINKS = 32
+"""The strongest affinities that vote. With all of a wide kernel's, the largest cluster would win."""
+
+
+@dataclass(frozen=True)
+class FittedPoints:
+    """The point of each vertex of a neighbour graph, on the host."""
+
+    frame: Frame
+    values: Any
+    """(m, d) in the frame: an array, or a CSR matrix of wide sparse rows."""
+
+    def nearest(self, backend: Backend, table: Any, count: int) -> tuple[Array, Array]:
+        """For each row of a table, the nearest vertices and their float64 distances."""
+        rows, dim = table.shape
+        if dim != self.values.shape[1]:
+            raise ValueError(
+                f"The data has {dim} features, but the model was fitted on {self.values.shape[1]}."
+            )
+        if is_sparse(self.values):
+            queries = sparse.into_frame(sparse.finite_rows(table), self.frame)
+            host = get_backend("cpu", getattr(backend, "threads", None))
+            found = sparse.nearest_sparse(host, self.values, queries, count, self.frame.metric)
+            ids, squares = map(backend.asarray, found[:2])
+        else:
+            table = table.toarray() if is_sparse(table) else table
+            queries = backend.xp.empty(table.shape, self.frame.dtype)
+            backend.map_blocks(
+                lambda part: self.frame.apply(backend, table[part], queries[part], part.start),
+                rows,
+                16 * dim,
+            )
+            ids, squares = nearest_points(backend, backend.asarray(self.values), queries, count)
+        return ids, backend.xp.sqrt(squares.astype(np.float64))
+
+
+def has_features(settings: Settings) -> bool:
+    """Whether rows can be compared by their features alone."""
+    return settings.affinity in NEIGHBOR_AFFINITIES + KERNELS
+
+
+def neighborhoods(backend: Backend, graph: Graph, settings: Settings) -> Graph:
+    """The graph itself, or for a named kernel a neighbour graph of the same rows."""
+    if settings.affinity not in KERNELS:
+        return graph
+    metric = "cosine" if settings.affinity in ("cosine", "linear") else "euclidean"
+    return build_graph(backend, graph.features, Settings(metric=metric), {})
+
+
+def first_rows(backend: Backend, graph: Graph) -> Array:
+    """For each vertex, the first of the rows that it stands for."""
+    rows, starts = backend.group(graph.vertex_of_row, graph.size)
+    return rows.take(starts[:-1])
+
+
+def fitted_points(backend: Backend, graph: Graph) -> FittedPoints:
+    """Copy the points of a neighbour graph that was made from features."""
+    points, neighbors = graph.points, graph.neighbors
+    assert points is not None and neighbors is not None
+    if graph.features is not None:
+        return FittedPoints(points.frame, graph.features[to_host(neighbors.order)])
+    row_bytes = points.values.shape[1] * np.dtype(points.frame.dtype).itemsize
+    if (needed := graph.size * row_bytes) > 1 << 26 and needed > free_host_memory():
+        raise TooLargeError(
+            f"A model holds every distinct fitted row, here {needed / 2**30:,.1f} GiB, which is "
+            "more than the free memory. Fit a sample of the rows, and predict the rest."
+        )
+    values = np.empty(points.values.shape, points.frame.dtype)
+
+    def copy(part: slice) -> None:
+        values[part] = to_host(points.values.take(neighbors.order[part], axis=0))
+
+    backend.map_blocks(copy, len(values), 4 * row_bytes)
+    return FittedPoints(points.frame, values)
+
+
+def given_voters(backend: Backend, matrix: Any, distances: bool) -> tuple[Array, Array]:
+    """From new rows' affinities or distances to the fitted rows, the voters and their weights.
+
+    A row with no entry has weights of zero.
+    """
+    xp = backend.xp
+    count = min(VOTERS if distances else LINKS, matrix.shape[1])
+    ids, values = smallest_entries(backend, matrix, count, negated=not distances)
+    values = xp.where(ids < 0, values[:, :1], values)
+    values = xp.abs(xp.where(xp.isfinite(values), values, 0))
+    values /= xp.maximum(values.max(axis=1, keepdims=True), np.finfo(np.float64).tiny)
+    return xp.maximum(ids, 0), (vote_weights(backend, values) if distances else values) * (ids >= 0)
