@@ -91,6 +91,9 @@ class Backend(Protocol):
         ``x``.
         """
 
+    def transposed(self, matrix: Matrix) -> Callable[[Array], Array]:
+        """``x -> matrix.T @ x`` for float64 vectors, added in float64. Made once, called often."""
+
     def row_sums(self, matrix: Matrix) -> Array:
         """The sum of each row of a real matrix, added in float64."""
 

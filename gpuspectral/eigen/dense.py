@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import numpy as np
-from scipy import linalg
 
-from gpuspectral.graph.laplacian import Laplacian
+from gpuspectral.backends import to_host
+from gpuspectral.eigen.ritz import Operator
 
 
-def dense_pairs(laplacian: Laplacian, count: int | None = None) -> tuple[np.ndarray, np.ndarray]:
+def dense_pairs(operator: Operator, count: int | None = None) -> tuple[np.ndarray, np.ndarray]:
     """The lowest ``count`` eigenvalues and their vectors, or all of them, in float64."""
-    # Divide and conquer, because the drivers for a subset can fail on repeated eigenvalues.
-    values, vectors = linalg.eigh(laplacian.to_host().toarray(), driver="evd", check_finite=False)
+    matrix = to_host(operator.apply(operator.backend.xp.eye(operator.size, dtype=operator.dtype)))
+    # All of them, because LAPACK's drivers for a subset can fail on repeated eigenvalues.
+    values, vectors = np.linalg.eigh(matrix.astype(np.float64))
     return values[:count], vectors[:, :count]

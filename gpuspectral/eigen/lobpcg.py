@@ -14,7 +14,16 @@ from itertools import combinations_with_replacement
 import numpy as np
 
 from gpuspectral.backends import Array, Backend, to_host
-from gpuspectral.eigen.ritz import Goal, Pairs, column_dots, residuals, solve_projected, to_device
+from gpuspectral.eigen.ritz import (
+    Goal,
+    Pairs,
+    column_dots,
+    in_tiles,
+    rayleigh_ritz,
+    residuals,
+    solve_projected,
+    to_device,
+)
 from gpuspectral.graph.laplacian import Laplacian
 
 Preconditioner = Callable[[Array, float], Array]
@@ -26,28 +35,38 @@ SHIFT_MARGIN = 0.1
 ERROR_FACTOR = (2.0, 10.0)
 """Bounds on how far an inexact inverse, with its shift far from a value, understates the error."""
 
+SLOWEST = 0.9
+"""The most that is assumed of the ratio between successive falls of a value."""
+
 
 def lobpcg(
     laplacian: Laplacian,
-    values: np.ndarray,
     x: Array,
     precondition: Preconditioner,
     goal: Goal,
     most_iterations: int,
+    rng: np.random.Generator,
 ) -> Pairs:
-    """Improve the Ritz pairs ``values, x``, in place, until the goal or the limit is reached."""
-    backend = laplacian.backend
-    width = x.shape[1]
+    """Improve the block ``x``, in place, until the goal or the limit is reached."""
+    backend, width = laplacian.backend, x.shape[1]
+    values, r = rayleigh_ritz(laplacian, x, rng)
     previous: list[Array] = []  # The last step P and its image L P.
-    iteration = 0
+    iteration, last_values, last_energies = 0, values, values
     while True:
         reach = max(values[-1] - values[0], 100 * np.finfo(x.dtype).eps ** 1.5)
         shift = float(values[0] - SHIFT_MARGIN * reach)
-        r = residuals(laplacian, values, x)
         w = precondition(r, shift)
+        dots = [column_dots(backend, r, other) for other in (r, w)]
+        squares, energies = np.abs(to_host(backend.xp.stack(dots)))
         factor = 2 * (values[-1] - shift) / np.maximum(values[-1] - values, 1e-3 * reach)
-        errors = np.abs(column_dots(backend, r, w)) * np.clip(factor, *ERROR_FACTOR)
-        pairs = Pairs(values, x, errors, iteration)
+        errors = energies * np.clip(factor, *ERROR_FACTOR)
+        if iteration:
+            # Where the preconditioner is poor, the rest of a slow descent is the better estimate.
+            ratio = np.minimum(energies / (last_energies + 1e-300), SLOWEST)
+            fall = np.minimum(last_values - values, 100 * last_energies)
+            errors = np.maximum(errors, fall * ratio / (1 - ratio))
+        last_values, last_energies = values, energies
+        pairs = Pairs(values, x, errors, np.sqrt(squares), iteration)
         if goal.shortfall(pairs) <= 1 or iteration == most_iterations:
             return pairs
 
@@ -57,7 +76,8 @@ def lobpcg(
         values, mix = solve_projected(overlap, energy, width, x.dtype)
         _step(backend, blocks, images, to_device(backend, mix, x))
         previous = [blocks[1], images[1]]
-        del r, blocks, images
+        del blocks, images
+        r = residuals(laplacian, values, x, out=r)
         iteration += 1
 
 
@@ -68,7 +88,7 @@ def _project_out(backend: Backend, w: Array, x: Array) -> None:
     def subtract(part: slice) -> None:
         w[part] -= x[part] @ shares
 
-    backend.map_blocks(subtract, len(x), min(12 * x.shape[1], 2048))
+    in_tiles(backend, subtract, x)
 
 
 def _grams(
@@ -102,4 +122,4 @@ def _step(backend: Backend, blocks: list[Array], images: list[Array], mix: Array
             w[part] = step
         x[part] = x[part] @ for_x + blocks[1][part]
 
-    backend.map_blocks(update, len(x), min(24 * width, 2048))
+    in_tiles(backend, update, x)

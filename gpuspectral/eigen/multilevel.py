@@ -1,4 +1,4 @@
-"""Aggregation multigrid, as the start and the preconditioner for graphs with tiny eigenvalues.
+"""Aggregation multigrid: ever coarser graphs, and the preconditioner that cycles over them.
 
 Groups are not smoothed, so that no sparse matrix product is needed. A W-cycle with a scaled-up
 coarse correction makes up for that (Braess, 1995).
@@ -14,8 +14,8 @@ import numpy as np
 from gpuspectral.backends import Array, Matrix
 from gpuspectral.eigen.coarsening import merge_with_partners
 from gpuspectral.eigen.dense import dense_pairs
-from gpuspectral.eigen.lobpcg import Preconditioner, lobpcg
-from gpuspectral.eigen.ritz import Goal, random_block, rayleigh_ritz, to_device
+from gpuspectral.eigen.lobpcg import Preconditioner
+from gpuspectral.eigen.ritz import to_device
 from gpuspectral.graph.components import from_edges, from_lists
 from gpuspectral.graph.laplacian import Laplacian, normalized_laplacian
 
@@ -27,12 +27,6 @@ JACOBI_WEIGHTS = (1 / 1.7, 1 / 0.6)
 
 OVERCORRECTION = 1.7
 """Piecewise-constant vectors overstate energy by two or more; below 2 the cycle stays definite."""
-
-COARSE_ITERATIONS = 2
-"""On each level before the finest; more would only fit the coarse graph better."""
-
-RANDOM_GUARDS = 2
-"""Columns of the start that are random, to catch a mode that the coarse levels lack."""
 
 
 @dataclass(frozen=True)
@@ -52,18 +46,24 @@ class Hierarchy:
     values: Array
     vectors: Array
 
+    lost: float
+    """The lowest Rayleigh quotient of any group that was merged into a larger one."""
+
 
 def build_hierarchy(laplacian: Laplacian, width: int) -> Hierarchy:
     """Coarsen until a dense solve is cheap, but still holds several times ``width`` vectors."""
     backend = laplacian.backend
     xp = backend.xp
-    smallest = max(200, 8 * width)
+    smallest = max(200, min(8 * width, 4 * width + 200))
     levels: list[Level] = []
+    lost = []
     while laplacian.size > smallest or not levels:
         weights, mass, leak = laplacian.weights, laplacian.mass, laplacian.leak
         own = group = xp.arange(laplacian.size, dtype=np.int32)
         while group is own or len(mass) > max(smallest, laplacian.size / LEVEL_RATIO):
             merged, count = merge_with_partners(backend, weights, mass, leak, width)
+            joined = xp.bincount(merged).take(merged) > 1
+            lost.append(xp.where(joined, (backend.row_sums(weights) + leak) / mass, 1.0).min())
             weights, group = backend.contract(weights, merged, count), merged.take(group)
             mass, leak = (backend.segment_sum(x, merged, count) for x in (mass, leak))
         share = xp.sqrt(laplacian.mass / mass.take(group)).astype(laplacian.dtype)
@@ -71,29 +71,20 @@ def build_hierarchy(laplacian: Laplacian, width: int) -> Hierarchy:
         restrict = from_edges(backend, group, own, share, (count, laplacian.size))
         levels.append(Level(laplacian, prolong, restrict))
         laplacian = normalized_laplacian(backend, weights, leak, mass, laplacian.dtype)
-    values, vectors = dense_pairs(laplacian)
-    return Hierarchy(levels, backend.asarray(values), to_device(backend, vectors, laplacian))
+    values, vectors = dense_pairs(laplacian.astype(np.float64))
+    return Hierarchy(
+        levels,
+        backend.asarray(values),
+        to_device(backend, vectors, laplacian),
+        float(xp.stack(lost).min()),
+    )
 
 
-def multilevel_start(
-    hierarchy: Hierarchy, goal: Goal, width: int, rng: np.random.Generator
-) -> Array:
-    """Carry the coarsest eigenvectors up to the finest level, improving them on the way."""
-    block = hierarchy.vectors[:, :width]
-    for depth, level in reversed(list(enumerate(hierarchy.levels))):
-        laplacian = level.laplacian
-        block = laplacian.backend.multiply(level.prolong, block)
-        if block.shape[1] == width:
-            block[:, -RANDOM_GUARDS:] += (
-                1e-2 * random_block(laplacian, RANDOM_GUARDS, rng) / np.sqrt(len(block))
-            )
-        for weight in JACOBI_WEIGHTS * 2:
-            block = _relax(laplacian, block, None, weight * _inverse_diagonal(laplacian, 0.0), 0.0)
-        if depth:
-            values, block = rayleigh_ritz(laplacian, block, min(width, laplacian.size), rng)
-            if len(values) == width:
-                cycle = preconditioner(hierarchy, depth)
-                block = lobpcg(laplacian, values, block, cycle, goal, COARSE_ITERATIONS).vectors
+def smooth(laplacian: Laplacian, block: Array) -> Array:
+    """Take the edges off a block that is constant on each group."""
+    step = _inverse_diagonal(laplacian, 0.0)
+    for weight in JACOBI_WEIGHTS * 2:
+        block = _relax(laplacian, block, None, weight * step, 0.0)
     return block
 
 

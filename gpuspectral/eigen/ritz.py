@@ -2,15 +2,44 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any, Protocol
 
 import numpy as np
 
 from gpuspectral.backends import Array, Backend, to_host
-from gpuspectral.graph.laplacian import Laplacian
 
 GUARD_TOLERANCE = 0.1
 """Pairs beyond the wanted ones may be off by this share of the block's range of values."""
+
+SKEW = 30.0
+"""If a rotation magnifies rounding by more than this, its result is orthonormalized again."""
+
+
+class Operator(Protocol):
+    """A symmetric matrix with its spectrum in [0, 2], such as a ``Laplacian``."""
+
+    @property
+    def backend(self) -> Backend: ...
+
+    @property
+    def size(self) -> int: ...
+
+    @property
+    def dtype(self) -> Any: ...
+
+    def apply(
+        self,
+        x: Array,
+        *,
+        scale: float = 1.0,
+        shift: float = 0.0,
+        c: float = 1.0,
+        z: Array | None = None,
+        out: Array | None = None,
+    ) -> Array:
+        """``scale * (L - shift) @ x + c * z``."""
 
 
 @dataclass(frozen=True)
@@ -23,6 +52,9 @@ class Pairs:
 
     errors: np.ndarray
     """An estimate of how far each value lies above the true one."""
+
+    residuals: np.ndarray
+    """``|L x - value x|`` for each pair."""
 
     iterations: int = 0
 
@@ -47,7 +79,8 @@ class Goal:
         """
         reach = max(values[self.wanted - 1] - values[0], self.tolerance * self.spread(values))
         limits = np.full(len(values), np.inf)
-        limits[: self.wanted + max(1, self.extra)] = GUARD_TOLERANCE * (values[-1] - values[0])
+        guarded = min(self.wanted + max(1, self.extra), len(values) - 2)
+        limits[:guarded] = GUARD_TOLERANCE * (values[-1] - values[0])
         limits[: self.wanted] = self.tolerance * reach
         return np.maximum(limits, 1e-3 * np.finfo(dtype).eps if dtype == np.float32 else 1e-15)
 
@@ -72,42 +105,69 @@ def solve_projected(
 
 
 def rayleigh_ritz(
-    laplacian: Laplacian, block: Array, width: int, rng: np.random.Generator
+    operator: Operator, block: Array, rng: np.random.Generator, spare: Array | None = None
 ) -> tuple[np.ndarray, Array]:
-    """``width`` Ritz pairs from a block's span. Random columns make up for any lack of rank."""
-    backend = laplacian.backend
+    """Turn a block into Ritz vectors, in place; return their values and their residuals.
+
+    Random columns make up for any lack of rank. The residuals overwrite ``spare``, if given.
+    """
+    backend, width = operator.backend, block.shape[1]
+    image = operator.apply(block, out=spare)
     while True:
-        if block.shape[1] < width:
-            fill = random_block(laplacian, width - block.shape[1], rng)
-            block = backend.xp.concatenate([block, fill], axis=1)
-        grams = backend.gram(block, block), backend.gram(block, laplacian.apply(block))
+        grams = backend.gram(block, block), backend.gram(block, image)
         overlap, energy = to_host(backend.xp.stack(grams))
         values, mix = solve_projected(overlap, energy, width, block.dtype)
-        block = backend.matmul(block, to_device(backend, mix, block))
-        if len(values) == width:
-            return values, block
+        rank = len(values)
+        skewed = np.abs(mix * np.sqrt(np.diagonal(overlap))[:, None]).max() > SKEW
+        done = rank == width and not skewed
+        mix = np.pad(mix, ((0, 0), (0, width - rank)))
+        _rotate(backend, block, image, mix, values if done else np.zeros(width))
+        if done:
+            return values, image
+        if rank < width:
+            block[:, rank:] = random_block(operator, width - rank, rng)
+            image = operator.apply(block, out=image)
 
 
-def residuals(laplacian: Laplacian, values: np.ndarray, vectors: Array) -> Array:
+def _rotate(
+    backend: Backend, block: Array, image: Array, mix: np.ndarray, shifts: np.ndarray
+) -> None:
+    """``block @= mix`` and ``image = image @ mix - block * shifts``."""
+    rotation, scales = to_device(backend, mix, block), to_device(backend, shifts, block)
+
+    def rotate(part: slice) -> None:
+        block[part] = turned = block[part] @ rotation
+        turned *= scales
+        backend.xp.subtract(image[part] @ rotation, turned, out=image[part])
+
+    in_tiles(backend, rotate, block)
+
+
+def residuals(operator: Operator, values: np.ndarray, vectors: Array, out: Array) -> Array:
     """``L X - X diag(values)``."""
-    backend = laplacian.backend
-    image, scales = laplacian.apply(vectors), to_device(backend, values, vectors)
+    backend = operator.backend
+    image, scales = operator.apply(vectors, out=out), to_device(backend, values, vectors)
 
     def subtract(part: slice) -> None:
         image[part] -= vectors[part] * scales
 
-    backend.map_blocks(subtract, len(vectors), 12 * len(values))
+    in_tiles(backend, subtract, vectors)
     return image
 
 
-def column_dots(backend: Backend, left: Array, right: Array) -> np.ndarray:
-    """The diagonal of ``left.T @ right``, on the host."""
-    return to_host(backend.gram(left, right)).diagonal()
+def in_tiles(backend: Backend, work: Callable[[slice], None], block: Array) -> None:
+    """Work through a block's rows in slices that stay in cache, yet are tall enough for BLAS."""
+    backend.map_blocks(work, len(block), min(24 * block.shape[1], 4096))
 
 
-def random_block(laplacian: Laplacian, columns: int, rng: np.random.Generator) -> Array:
-    block = laplacian.backend.noise(laplacian.size, columns, int(rng.integers(2**31)))
-    return block.astype(laplacian.dtype, copy=False)
+def column_dots(backend: Backend, left: Array, right: Array) -> Array:
+    """The diagonal of ``left.T @ right``. One product is faster than a sum of products."""
+    return backend.gram(left, right).diagonal()
+
+
+def random_block(operator: Operator, columns: int, rng: np.random.Generator) -> Array:
+    block = operator.backend.noise(operator.size, columns, int(rng.integers(2**31)))
+    return block.astype(operator.dtype, copy=False)
 
 
 def to_device(backend: Backend, small: np.ndarray, like: Array) -> Array:

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from gpuspectral.backends import Array, to_host
-from gpuspectral.eigen.chebyshev import filtered_pairs, outline_spectrum
+from gpuspectral.eigen.chebyshev import Filter, filtered_pairs
 from gpuspectral.eigen.dense import dense_pairs
 from gpuspectral.eigen.lobpcg import lobpcg
-from gpuspectral.eigen.multilevel import build_hierarchy, multilevel_start, preconditioner
-from gpuspectral.eigen.ritz import Goal, Pairs, column_dots, rayleigh_ritz, residuals, to_device
+from gpuspectral.eigen.multilevel import build_hierarchy, preconditioner
+from gpuspectral.eigen.nested import MOST_ITERATIONS, nested_pairs
+from gpuspectral.eigen.outline import Outline, outline_spectrum
+from gpuspectral.eigen.ritz import Goal, Operator, Pairs, random_block, to_device
 from gpuspectral.errors import ConvergenceError
 from gpuspectral.graph.components import connected_components
 from gpuspectral.graph.laplacian import Laplacian
@@ -26,17 +28,17 @@ DENSE_SIZE = 200
 LAST_RESORT_SIZE = 4000
 """Up to this many vertices a dense solve is bearable, when all else has failed."""
 
-TINY = 0.015
-"""If the whole block lies below this, multigrid beats a polynomial."""
+CROWDED = 0.15
+"""If the block spans less than this, the graph coarsens well, and a coarse start pays."""
+
+MOST_PRODUCTS = 500
+"""From a random start. A graph that needs more is better served by multigrid."""
 
 FLOAT32_SPREAD = 3e-7
 """Below this, rounding the Laplacian to float32 moves its eigenvalues too far."""
 
 FLOAT32_TOLERANCE = 1e-3
 """Tighter tolerances than this are met in float64."""
-
-MOST_ITERATIONS = {"float32": 30, "float64": 300}
-"""LOBPCG normally takes under five; in float32 a long run means that rounding is in the way."""
 
 
 @dataclass(frozen=True)
@@ -76,75 +78,112 @@ def lowest_eigenpairs(
         return Spectrum(np.zeros(count), null, np.zeros(count), "components", 0)
 
     goal = Goal(min(wanted, count), extra, tolerance)
-    for method, used, pairs in _attempts(laplacian, goal, solver, np.random.default_rng(seed)):
-        blurred = used.dtype == np.float32 and goal.spread(pairs.values) < FLOAT32_SPREAD
+    for method, pairs in _attempts(laplacian, goal, solver, np.random.default_rng(seed)):  # noqa: B007
+        blurred = pairs.vectors.dtype == np.float32 and goal.spread(pairs.values) < FLOAT32_SPREAD
         if goal.shortfall(pairs) <= 1 and not (blurred and wanted >= null.shape[1]):
             break
     else:
-        raise ConvergenceError(
-            f"The eigensolver stopped with an error {goal.shortfall(pairs):.3g} times its "
-            f"tolerance, after {pairs.iterations} iterations of {method} in float64. Try a larger "
-            "eigen_tol, more neighbors, or eigen_solver='arpack'."
-        )
+        raise _failure(goal, pairs, method)
 
-    backend = laplacian.backend
-    values = np.maximum(pairs.values[:count], 0)
-    vectors = backend.xp.ascontiguousarray(pairs.vectors[:, :count])
-    vectors[:, : null.shape[1]], values[: null.shape[1]] = null, 0
-    used = used if used.dtype == vectors.dtype else used.astype(vectors.dtype)
-    rest = residuals(used, values, vectors)
-    norms = np.sqrt(column_dots(backend, rest, rest))
-    return Spectrum(values, vectors, norms, method, pairs.iterations)
+    spectrum = _spectrum(laplacian, pairs, count, method)
+    exact = null.shape[1]
+    spectrum.vectors[:, :exact], spectrum.values[:exact], spectrum.residuals[:exact] = null, 0, 0
+    return spectrum
 
 
-def block_width(count: int) -> int:
-    """Columns carried for ``count`` pairs. The guards keep a gap above the last one."""
-    return count + max(4, count // 16)
+def lowest_of_operator(
+    operator: Operator, wanted: int, extra: int = 0, *, seed: int = 0, tolerance: float = TOLERANCE
+) -> Spectrum:
+    """As ``lowest_eigenpairs``, for an operator that is no Laplacian and has no tiny gaps."""
+    count = min(wanted + extra, operator.size)
+    goal, width = Goal(min(wanted, count), extra, tolerance), block_width(wanted, extra)
+    if _is_small(operator, width):
+        return _spectrum(operator, _dense(operator, width), count, "dense")
+    rng = np.random.default_rng(seed)
+    first = outline_spectrum(operator, width, rng).first_filter(operator.size, width)
+    block = random_block(operator, width, rng)
+    pairs = filtered_pairs(operator, block, first, goal, 4 * MOST_PRODUCTS, rng)
+    if not goal.shortfall(pairs) <= 1:
+        raise _failure(goal, pairs, "chebyshev")
+    return _spectrum(operator, pairs, count, "chebyshev")
+
+
+def block_width(wanted: int, extra: int = 0) -> int:
+    """The columns carried: some beyond the wanted keep a gap above them, and rows stay aligned."""
+    return -(-(wanted + max(extra, 3, wanted // 16)) // 8) * 8
 
 
 def _attempts(
     laplacian: Laplacian, goal: Goal, solver: str | None, rng: np.random.Generator
-) -> Iterator[tuple[str, Laplacian, Pairs]]:
+) -> Iterator[tuple[str, Pairs]]:
     """Results from ever more careful routes."""
-    count = goal.wanted + goal.extra
-    width = block_width(count)
-    if laplacian.size > max(DENSE_SIZE, 4 * width):
+    width = block_width(goal.wanted, goal.extra)
+    if not _is_small(laplacian, width):
         if goal.tolerance < FLOAT32_TOLERANCE:
             laplacian = laplacian.astype(np.float64)
-        outline = outline_spectrum(laplacian, width, rng)
-        tiny = outline.block_end - outline.lowest < TINY and outline.lowest < 0.3
-        start = None
-        if solver == "arpack":
-            from gpuspectral.eigen.arpack import arpack_start
-
-            start = arpack_start(laplacian, count, width, tiny, rng)
-        if solver != "amg" and not tiny:
-            yield (
-                "chebyshev",
-                laplacian,
-                filtered_pairs(laplacian, outline, goal, width, rng, start),
-            )
-            start = None
-        if laplacian.dtype == np.float32:
-            yield "multilevel", laplacian, _multilevel(laplacian, goal, width, rng, start)
-            laplacian, start = laplacian.astype(np.float64), None
-        yield "multilevel", laplacian, _multilevel(laplacian, goal, width, rng, start)
+        yield from _iterations(laplacian, goal, width, solver, rng)
         if laplacian.size > LAST_RESORT_SIZE:
             return
-    values, vectors = dense_pairs(laplacian, width)
-    exact = laplacian.astype(np.float64)
-    yield "dense", exact, Pairs(values, to_device(exact.backend, vectors, exact), 0 * values)
+    yield "dense", _dense(laplacian.astype(np.float64), width)
 
 
-def _multilevel(
-    laplacian: Laplacian, goal: Goal, width: int, rng: np.random.Generator, start: Array | None
-) -> Pairs:
+def _iterations(
+    laplacian: Laplacian, goal: Goal, width: int, solver: str | None, rng: np.random.Generator
+) -> Iterator[tuple[str, Pairs]]:
+    floor = float(laplacian.leak.sum() / laplacian.mass.sum())  # The first value is at most this.
+    outline = outline_spectrum(laplacian, width, rng, floor + CROWDED)
+    crowded = outline.block_end < floor + CROWDED
+    if solver == "arpack":
+        from gpuspectral.eigen.arpack import arpack_start
+
+        block = arpack_start(laplacian, goal.wanted + goal.extra, width, crowded, rng)
+        if block is not None:
+            first = Filter(outline.block_end, 2.0, 4)
+            yield "arpack", filtered_pairs(laplacian, block, first, goal, MOST_PRODUCTS, rng)
+
+    def from_noise(outline: Outline) -> Pairs:
+        first = outline.first_filter(laplacian.size, width)
+        block = random_block(laplacian, width, rng)
+        return filtered_pairs(laplacian, block, first, goal, MOST_PRODUCTS, rng)
+
+    if solver is None and not crowded:
+        yield "chebyshev", from_noise(replace(outline, lowest=min(outline.lowest, floor)))
+
     hierarchy = build_hierarchy(laplacian, width)
-    if start is None:
-        start = multilevel_start(hierarchy, goal, width, rng)
-    values, start = rayleigh_ritz(laplacian, start, width, rng)
-    most = MOST_ITERATIONS[laplacian.dtype.name]
-    return lobpcg(laplacian, values, start, preconditioner(hierarchy), goal, most)
+    method, pairs = nested_pairs(hierarchy, goal, width, rng, crowded and solver is None)
+    if method == "chebyshev" and hierarchy.lost < pairs.values[goal.wanted - 1]:
+        # Coarsening hid an island that belongs among the wanted, and no filter would soon find it.
+        pairs = from_noise(Outline(pairs.values[0], 1.2 * pairs.values[-1], 2.0))
+    del hierarchy
+    yield method, pairs
+    if laplacian.dtype == np.float32 or method != "lobpcg":
+        laplacian = laplacian.astype(np.float64)
+        cycle = preconditioner(build_hierarchy(laplacian, width))
+        block = pairs.vectors.astype(np.float64)
+        yield "lobpcg", lobpcg(laplacian, block, cycle, goal, MOST_ITERATIONS["float64"], rng)
+
+
+def _is_small(operator: Operator, width: int) -> bool:
+    return operator.size <= max(DENSE_SIZE, 4 * width)
+
+
+def _dense(operator: Operator, width: int) -> Pairs:
+    values, vectors = dense_pairs(operator, width)
+    return Pairs(values, to_device(operator.backend, vectors, operator), 0 * values, 0 * values)
+
+
+def _spectrum(operator: Operator, pairs: Pairs, count: int, method: str) -> Spectrum:
+    vectors = operator.backend.xp.ascontiguousarray(pairs.vectors[:, :count])
+    values, norms = np.maximum(pairs.values[:count], 0), pairs.residuals[:count].copy()
+    return Spectrum(values, vectors, norms, method, pairs.iterations)
+
+
+def _failure(goal: Goal, pairs: Pairs, method: str) -> ConvergenceError:
+    return ConvergenceError(
+        f"The eigensolver stopped with an error {goal.shortfall(pairs):.3g} times its tolerance, "
+        f"after {pairs.iterations} iterations of {method}. Try a larger eigen_tol, more "
+        "neighbors, or another eigen_solver."
+    )
 
 
 def _null_vectors(laplacian: Laplacian, most: int) -> Array:

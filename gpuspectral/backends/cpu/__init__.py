@@ -8,11 +8,12 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
+from llvmlite import binding
 from scipy import sparse
 
 from gpuspectral.backends import to_host
 from gpuspectral.backends.base import Array, Matrix, T
-from gpuspectral.backends.cpu import distances, graphs
+from gpuspectral.backends.cpu import distances, graphs, transposed
 from gpuspectral.backends.cpu.lanes import LANES
 from gpuspectral.backends.cpu.threads import available_threads, run_slices, single_threaded_blas
 from gpuspectral.backends.host import free_host_memory
@@ -65,7 +66,7 @@ class CpuBackend:
         return single_threaded_blas()
 
     def describe(self) -> str:
-        return f"{platform.machine()} CPU, threads: {self.threads}"
+        return f"{platform.machine()} CPU ({binding.get_host_cpu_name()}), threads: {self.threads}"
 
     def free_memory(self) -> int:
         return free_host_memory()
@@ -153,6 +154,9 @@ class CpuBackend:
             len(parts[2]) * max(width, 16) // 4,
         )
         return out
+
+    def transposed(self, matrix: Matrix) -> Callable[[Array], Array]:
+        return transposed.product(matrix, self.threads)
 
     def row_sums(self, matrix: Matrix) -> Array:
         (indptr, _, data), sums = _parts(matrix), np.empty(matrix.shape[0])

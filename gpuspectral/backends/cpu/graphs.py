@@ -7,10 +7,12 @@ import numpy as np
 from gpuspectral.backends.base import Array
 from gpuspectral.backends.cpu.lanes import (
     LANES,
+    load,
     load_first,
     loop,
     multiply_add,
     prefetch,
+    prefetch_lanes,
     splat,
     store_first,
 )
@@ -35,34 +37,50 @@ def multiply_rows(
 ) -> None:
     """Rows of ``a * (matrix @ x) + b * x + c * z``. A factor has n values, one, or none."""
     width = x.shape[1]
-    last = len(indices) - 1
-    line = 64 // x.itemsize
-    zero = splat(x.dtype.type(0))
+    last = np.uint64(len(indices) - 1)
+    zero = x.dtype.type(0)
     for row in range(first, stop):
         entries = range(np.uint64(indptr[row]), np.uint64(indptr[row + 1]))
-        for column in range(0, width, LANES):
-            left = width - column
-            sums = zero
-            if width == 1:
-                single = x.dtype.type(0)
-                for entry in entries:
-                    single += data[entry] * x[np.uint64(indices[entry]), 0]
-                sums = splat(single)
-            else:
-                for entry in entries:
-                    coming = indices[np.uint64(min(np.int64(entry) + LOOK_AHEAD, last))]
-                    prefetch(x, coming * width + column)
-                    prefetch(x, coming * width + column + min(line, left - 1))
-                    prefetch(x, coming * width + column + min(LANES, left) - 1)
-                    values = load_first(x, indices[entry] * width + column, left)
-                    sums = multiply_add(splat(data[entry]), values, sums)
-            at = row * width + column
-            sums = multiply_add(splat(a[min(row, len(a) - 1)]), sums, zero)
-            if len(b):
-                sums = multiply_add(splat(b[min(row, len(b) - 1)]), load_first(x, at, left), sums)
-            if len(c):
-                sums = multiply_add(splat(c[min(row, len(c) - 1)]), load_first(z, at, left), sums)
-            store_first(out, at, left, sums)
+        for_sum = a[np.uint64(min(row, len(a) - 1))]
+        for_x = b[np.uint64(min(row, len(b) - 1))] if len(b) else zero
+        for_z = c[np.uint64(min(row, len(c) - 1))] if len(c) else zero
+        if width == 1:
+            single = zero
+            for entry in entries:
+                single += data[entry] * x[np.uint64(indices[entry]), 0]
+            single = for_sum * single + (for_x * x[row, 0] if len(b) else zero)
+            out[row, 0] = single + (for_z * z[row, 0] if len(c) else zero)
+            continue
+        # Each pass over the entries fills up to four accumulators, of which the last is partial.
+        for column in range(0, width, 4 * LANES):
+            span = min(width - column, 4 * LANES)
+            tail = (span - 1) // LANES * LANES
+            one = two = three = rest = splat(zero)
+            for entry in entries:
+                coming = indices[min(entry + np.uint64(LOOK_AHEAD), last)] * width + column
+                prefetch(x, coming + span - 1)
+                prefetch(x, coming + tail)
+                at, weight = indices[entry] * width + column, splat(data[entry])
+                rest = multiply_add(weight, load_first(x, at + tail, span - tail), rest)
+                if tail:
+                    prefetch_lanes(x, coming)
+                    one = multiply_add(weight, load(x, at), one)
+                if tail > LANES:
+                    prefetch_lanes(x, coming + LANES)
+                    two = multiply_add(weight, load(x, at + LANES), two)
+                if tail > 2 * LANES:
+                    prefetch_lanes(x, coming + 2 * LANES)
+                    three = multiply_add(weight, load(x, at + 2 * LANES), three)
+            for offset in range(0, span, LANES):
+                sums = rest if offset == tail else one
+                one, two = two, three
+                at, left = row * width + column + offset, span - offset
+                sums = multiply_add(splat(for_sum), sums, splat(zero))
+                if len(b):
+                    sums = multiply_add(splat(for_x), load_first(x, at, left), sums)
+                if len(c):
+                    sums = multiply_add(splat(for_z), load_first(z, at, left), sums)
+                store_first(out, at, left, sums)
 
 
 @loop

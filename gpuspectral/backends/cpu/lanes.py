@@ -133,17 +133,36 @@ def load_first(builder: Any, data: Any, offset: Any, count: Any) -> Any:
 
 @_operation(lambda *kinds: types.none)
 def store_first(builder: Any, data: Any, offset: Any, count: Any, lanes: Any) -> None:
-    """Write at most ``count`` values."""
-    name = f"llvm.masked.store.{_suffix(lanes.type)}.p0"
+    """Write at most ``count`` values. Masked stores are slow on AMD's AVX2, so they come last."""
     address = _address(builder, data, offset)
-    _call(builder, name, ir.VoidType(), lanes, address, _INT(1), _first(builder, count))
+    with builder.if_else(builder.icmp_signed(">=", count, count.type(LANES))) as (whole, part):
+        with whole:
+            builder.store(lanes, address, align=1)
+        with part, builder.if_else(builder.icmp_signed("==", count, count.type(8))) as (eight, odd):
+            with eight:
+                low = builder.shuffle_vector(lanes, lanes, ir.VectorType(_INT, 8)(list(range(8))))
+                builder.store(low, builder.bitcast(address, low.type.as_pointer()), align=1)
+            with odd:
+                name = f"llvm.masked.store.{_suffix(lanes.type)}.p0"
+                _call(builder, name, ir.VoidType(), lanes, address, _INT(1), _first(builder, count))
+
+
+def _prefetch(builder: Any, data: Any, offset: Any) -> None:
+    address = builder.bitcast(builder.gep(data, [offset]), cgutils.voidptr_t)
+    _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _INT(0), _INT(3), _INT(1))
 
 
 @_operation(lambda *kinds: types.none)
 def prefetch(builder: Any, data: Any, offset: Any) -> None:
     """Start to bring one cache line in. Any offset is safe."""
-    address = builder.bitcast(builder.gep(data, [offset]), cgutils.voidptr_t)
-    _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _INT(0), _INT(3), _INT(1))
+    _prefetch(builder, data, offset)
+
+
+@_operation(lambda *kinds: types.none)
+def prefetch_lanes(builder: Any, data: Any, offset: Any) -> None:
+    """Start to bring in the cache lines of one ``load``."""
+    for step in range(0, LANES, 8 if isinstance(data.type.pointee, ir.DoubleType) else 16):
+        _prefetch(builder, data, builder.add(offset, offset.type(step)))
 
 
 @_operation(lambda lanes: lanes.dtype)

@@ -69,7 +69,7 @@ def single_threaded_blas() -> Iterator[None]:
 
 
 def run_slices(work: Callable[[slice], T], rows: int, step: int, threads: int) -> list[T]:
-    """Call ``work`` on each slice of ``step`` rows. The caller works too; nested calls run inline."""
+    """Call ``work`` on each slice of ``step`` rows. The caller works too. Nesting is safe."""
     slices = [slice(start, min(start + step, rows)) for start in range(0, rows, step)]
     if min(threads, len(slices)) <= 1 or getattr(_state.local, "busy", False):
         return [work(part) for part in slices]
