@@ -9,6 +9,8 @@ import numpy as np
 
 from gpuspectral.backends import to_host
 from gpuspectral.labels.count import Candidate
+from gpuspectral.labels.cuts import conductances
+from gpuspectral.labels.direction import flow_vectors
 from gpuspectral.labels.hierarchy import Tree
 
 if TYPE_CHECKING:
@@ -56,21 +58,17 @@ class Diagnostics:
 def diagnose(result: Result) -> Diagnostics:
     """Describe a result. This takes one pass over the graph."""
     backend, graph, found = result.backend, result.graph, result.clustering
-    count = found.n_clusters
+    count, directed = found.n_clusters, result.settings.affinity == "directed"
     with backend.active():
-        weights = graph.weights
-        if result.settings.affinity == "directed":
-            weights = backend.add_transpose(weights)
-        sizes = to_host(backend.xp.bincount(result.by_row(found.labels), minlength=count))
-        cut = to_host(backend.row_sums(backend.contract(weights, found.labels, count)))
-        volume = to_host(backend.segment_sum(backend.row_sums(weights), found.labels, count))
-    smaller = np.minimum(volume, volume.sum() - volume)
-    steps = np.diff(found.eigenvalues)
+        sizes = to_host(backend.xp.bincount(found.row_labels, minlength=count))
+        weights = found.weights if directed else graph.weights
+        cuts = conductances(backend, weights, found.labels, count)
+    used, steps = flow_vectors(count) if directed else count, np.diff(found.eigenvalues)
     return Diagnostics(
         eigenvalues=found.eigenvalues,
-        gap=float(steps[count - 1]) if count <= len(steps) else None,
+        gap=float(steps[used - 1]) if used <= len(steps) else None,
         sizes=sizes,
-        conductances=np.minimum(cut / np.where(smaller > 0, smaller, np.inf), 1),
+        conductances=cuts,
         components=found.pieces,
         search=graph.neighbors.method if graph.neighbors else None,
         recall=float(graph.neighbors.recall) if graph.neighbors else None,

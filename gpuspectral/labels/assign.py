@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from gpuspectral.backends import Array, Backend, Matrix, to_host
-from gpuspectral.eigen.solve import TOLERANCE, Spectrum, lowest_eigenpairs
+from gpuspectral.eigen.solve import TOLERANCE, Spectrum, lowest_eigenpairs, lowest_of_operator
 from gpuspectral.graph.base import Graph
-from gpuspectral.graph.problem import pose_problem
-from gpuspectral.labels.count import Candidate
-from gpuspectral.labels.embedding import extra_vectors
-from gpuspectral.labels.hierarchy import Tree
+from gpuspectral.graph.components import connected_components
+from gpuspectral.graph.laplacian import Laplacian
+from gpuspectral.graph.problem import Problem, pose_problem
+from gpuspectral.labels import balance, direction
+from gpuspectral.labels.count import Candidate, rank_counts
+from gpuspectral.labels.embedding import diffusion_scales, extra_vectors, unit_rows
+from gpuspectral.labels.hierarchy import Tree, split_recursively
 from gpuspectral.labels.partition import partition
+from gpuspectral.labels.rotations import cluster_qr, discretize
 from gpuspectral.progress import stage
 from gpuspectral.settings import Settings
 
@@ -57,73 +62,170 @@ class Clustering:
 
 def check_settings(settings: Settings) -> None:
     """Refuse settings that contradict each other, before any work is done."""
-    method = settings.assign_labels
-    if method == "balanced" and settings.n_clusters == "auto":
-        raise ValueError(
-            "assign_labels='balanced' cuts any graph into equal parts, whether or not it has "
-            "clusters, so n_clusters must be a number."
-        )
-    if method in ("recursive", "balanced") and settings.n_components:
-        raise ValueError(
-            f"assign_labels={method!r} chooses its own eigenvectors, so leave n_components unset."
-        )
-    if settings.n_clusters == "auto" and settings.n_components:
-        raise ValueError(
-            "n_clusters='auto' chooses the number of eigenvectors, so leave n_components unset."
-        )
-    if settings.affinity == "directed" and method != "kmeans":
-        raise ValueError(
-            f"assign_labels={method!r} looks for groups with few edges between them, and "
-            "affinity='directed' for groups with flow between them. Use assign_labels='kmeans'."
-        )
+    method, auto = settings.assign_labels, settings.n_clusters == "auto"
+    directed, vectors = settings.affinity == "directed", settings.n_components
+    conflicts = {
+        "n_clusters='auto' chooses the number of eigenvectors, so leave n_components unset.": (
+            auto and vectors
+        ),
+        f"assign_labels={method!r} chooses its own eigenvectors, so leave n_components unset.": (
+            method in ("recursive", "balanced") and vectors
+        ),
+        f"assign_labels={method!r} makes one cluster of each eigenvector, so n_components must "
+        "be unset or equal n_clusters.": (
+            method in ("discretize", "cluster_qr") and vectors not in (None, settings.n_clusters)
+        ),
+        "assign_labels='balanced' cuts any graph into equal parts, whether or not it has "
+        "clusters, so n_clusters must be a number.": auto and method == "balanced",
+        "affinity='directed' needs a number for n_clusters: cycles of three and of four groups "
+        "both show as one pair of eigenvalues.": directed and auto,
+        f"assign_labels={method!r} looks for groups with few edges between them, and "
+        "affinity='directed' for groups with flow between them. Use assign_labels='kmeans'.": (
+            directed and method != "kmeans"
+        ),
+        "affinity='directed' has one eigensolver, so leave eigen_solver unset.": (
+            directed and settings.eigen_solver
+        ),
+    }
+    for reason, applies in conflicts.items():
+        if applies:
+            raise ValueError(reason)
 
 
 def cluster_graph(
     backend: Backend, graph: Graph, settings: Settings, seconds: dict[str, float]
 ) -> Clustering:
-    count = min(int(settings.n_clusters), graph.size)
-    with stage("graph", seconds, backend.synchronize):
-        problem = pose_problem(backend, graph, count, settings.regularization)
-    with stage("eigenvectors", seconds, backend.synchronize):
-        spectrum: Spectrum = lowest_eigenpairs(
-            problem.laplacian,
-            settings.n_components or count,
-            0 if settings.n_components else extra_vectors(count),
-            seed=settings.seed,
-            tolerance=TOLERANCE if settings.eigen_tol == "auto" else float(settings.eigen_tol),
-            solver=settings.eigen_solver,
-        )
-    with stage("labels", seconds, backend.synchronize):
-        rng = np.random.default_rng(settings.seed)
-        found = partition(
-            problem.laplacian,
-            spectrum.values,
-            spectrum.vectors,
-            count,
-            rng,
-            problem.copies,
-            settings.n_init,
-        )
-        labels, count = number_by_size(backend, found.labels, graph.vertex_of_row)
-    return Clustering(
-        labels,
-        labels.take(graph.vertex_of_row),
-        count,
-        found.embedding,
-        problem.laplacian.weights,
-        problem.pieces,
-        spectrum.values,
-        spectrum.residuals,
-        spectrum.method,
-        spectrum.iterations,
-    )
+    job = _Job(backend, graph, settings, seconds, np.random.default_rng(settings.seed))
+    candidates: tuple[Candidate, ...] = ()
+    if settings.n_clusters == "auto":
+        with job.stage("count"):
+            candidates = rank_counts(backend, graph, settings, job.solve)
+    count = candidates[0].n_clusters if candidates else int(settings.n_clusters)
+    if settings.assign_labels == "balanced":
+        return _balanced(job, count)
+    method = {"recursive": _recursive}.get(settings.assign_labels, _flat)
+    found = (_directed if settings.affinity == "directed" else method)(job, min(count, graph.size))
+    return replace(found, candidates=candidates)
 
 
-def number_by_size(backend: Backend, labels: Array, vertex_of_row: Array) -> tuple[Array, int]:
-    """Renumber clusters by falling count of rows, then by their first row; count those in use."""
-    of_row = labels.take(vertex_of_row)
-    rows, starts = backend.group(of_row, int(labels.max()) + 1)
+@dataclass(frozen=True)
+class _Job:
+    """What all methods share."""
+
+    backend: Backend
+    graph: Graph
+    settings: Settings
+    seconds: dict[str, float]
+    rng: np.random.Generator
+
+    def stage(self, name: str) -> AbstractContextManager[None]:
+        return stage(name, self.seconds, self.backend.synchronize)
+
+    def pose(self, count: int) -> Problem:
+        with self.stage("graph"):
+            return pose_problem(self.backend, self.graph, count, self.settings.regularization)
+
+    def tolerance(self, default: float) -> float:
+        return default if self.settings.eigen_tol == "auto" else float(self.settings.eigen_tol)
+
+    def solve(self, laplacian: Laplacian, wanted: int, extra: int) -> Spectrum:
+        return lowest_eigenpairs(
+            laplacian,
+            wanted,
+            extra,
+            seed=self.settings.seed,
+            tolerance=self.tolerance(TOLERANCE),
+            solver=self.settings.eigen_solver,
+        )
+
+    def finish(
+        self,
+        labels: Array,
+        embedding: Array,
+        weights: Matrix,
+        pieces: int,
+        spectrum: Spectrum,
+        row_labels: Array | None = None,
+    ) -> tuple[Clustering, np.ndarray]:
+        """Number the clusters by size. Also returns the new number of each old label."""
+        of_row = labels.take(self.graph.vertex_of_row) if row_labels is None else row_labels
+        number, count = number_by_size(self.backend, of_row)
+        renumber = self.backend.asarray(number, np.int32).take
+        solved = spectrum.values, spectrum.residuals, spectrum.method, spectrum.iterations
+        labelled = renumber(labels), renumber(of_row), count
+        return Clustering(*labelled, embedding, weights, pieces, *solved), number
+
+
+def _flat(job: _Job, count: int) -> Clustering:
+    """All clusters at once, from one set of eigenvectors."""
+    backend, settings, problem = job.backend, job.settings, job.pose(count)
+    method, laplacian = settings.assign_labels, problem.laplacian
+    with job.stage("eigenvectors"):
+        extra = 0 if settings.n_components else extra_vectors(count) if method == "kmeans" else 1
+        spectrum = job.solve(laplacian, settings.n_components or count, extra)
+    with job.stage("labels"):
+        values, vectors = spectrum.values, spectrum.vectors
+        if method == "kmeans":
+            found = partition(
+                laplacian, values, vectors, count, job.rng, problem.copies, settings.n_init
+            )
+            labels, embedding = found.labels, found.embedding
+        else:
+            vectors = backend.xp.ascontiguousarray(vectors[:, :count])
+            embedding = unit_rows(backend, vectors, np.ones(count))
+            if method == "discretize":
+                labels = discretize(backend, vectors, job.rng, settings.n_init)
+            else:
+                labels = cluster_qr(backend, vectors)
+        return job.finish(labels, embedding, laplacian.weights, problem.pieces, spectrum)[0]
+
+
+def _recursive(job: _Job, count: int) -> Clustering:
+    problem = job.pose(count)
+    with job.stage("eigenvectors"):
+        splits = split_recursively(problem.laplacian, problem.copies, count, job.solve, job.rng)
+    with job.stage("labels"):
+        spectrum = splits.spectrum
+        embedding = unit_rows(job.backend, spectrum.vectors, diffusion_scales(spectrum.values))
+        found, number = job.finish(
+            splits.labels, embedding, problem.laplacian.weights, problem.pieces, spectrum
+        )
+        sizes = to_host(job.backend.xp.bincount(found.row_labels))
+        return replace(found, tree=splits.tree(number, sizes))
+
+
+def _balanced(job: _Job, count: int) -> Clustering:
+    backend, vertex_of_row = job.backend, job.graph.vertex_of_row
+    problem = job.pose(min(count, job.graph.size))
+    with job.stage("eigenvectors"):
+        levels, coarse = balance.coarsen(problem.laplacian, vertex_of_row, count)
+        spectrum = job.solve(coarse, 2, balance.VECTORS - 1)
+    with job.stage("labels"):
+        of_row, embedding = balance.equal_parts(coarse, levels, spectrum.vectors, count, job.rng)
+        rows, starts = backend.group(vertex_of_row, job.graph.size)
+        labels, weights = of_row.take(rows.take(starts[:-1])), problem.laplacian.weights
+        return job.finish(labels, embedding, weights, problem.pieces, spectrum, of_row)[0]
+
+
+def _directed(job: _Job, count: int) -> Clustering:
+    backend, settings, links = job.backend, job.settings, job.graph.weights
+    with job.stage("graph"):
+        flow = direction.net_flow(backend, links, settings.regularization)
+        pieces = connected_components(backend, flow.weights)[1]
+    with job.stage("eigenvectors"):
+        wanted = settings.n_components or direction.flow_vectors(count)
+        tolerance = job.tolerance(direction.TOLERANCE)
+        spectrum = lowest_of_operator(flow, wanted, 1, seed=settings.seed, tolerance=tolerance)
+    with job.stage("labels"):
+        labels, embedding = direction.flow_clusters(flow, spectrum, count, job.rng, settings.n_init)
+        found = job.finish(labels, embedding, flow.weights, pieces, spectrum)[0]
+        phases = direction.cycle_phases(backend, links, found.labels, found.n_clusters)
+        return replace(found, phases=phases)
+
+
+def number_by_size(backend: Backend, labels: Array) -> tuple[np.ndarray, int]:
+    """A number for each label, by falling count of rows, then by first row; and those in use."""
+    rows, starts = backend.group(labels, int(labels.max()) + 1)
     sizes = np.diff(to_host(starts))
     first = to_host(rows.take(backend.xp.minimum(starts[:-1], len(rows) - 1)))
-    number = np.argsort(np.lexsort((first, -sizes)))
-    return backend.asarray(number, np.int32).take(labels), int(np.count_nonzero(sizes))
+    return np.argsort(np.lexsort((first, -sizes))), int(np.count_nonzero(sizes))

@@ -20,12 +20,14 @@ MOST_BANDS = 16
 
 
 def product(matrix: Matrix, threads: int) -> Callable[[Array], Array]:
-    """``x -> matrix.T @ x`` in float64. The bands depend on the matrix alone, so the bits do too."""
+    """``x -> matrix.T @ x`` in float64. The matrix alone sets the bands, and so the bits."""
     indptr, indices, data = map(np.ascontiguousarray, (matrix.indptr, matrix.indices, matrix.data))
     columns = matrix.shape[1]
     pairs = np.clip(len(data) // (2 * ENTRIES_PER_SUM * columns), 1, MOST_BANDS // 2)
     bands = 1 if len(data) < SHARED_ENTRIES else 2 * int(pairs)
-    bounds = np.searchsorted(indptr, (np.arange(bands + 1) * len(data) // bands).astype(indptr.dtype))
+    bounds = np.searchsorted(
+        indptr, (np.arange(bands + 1) * len(data) // bands).astype(indptr.dtype)
+    )
     spare = np.empty((bands - 1, columns))
 
     def multiply(x: Array) -> Array:
