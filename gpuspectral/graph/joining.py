@@ -1,8 +1,8 @@
 """Join the pieces of a neighbour graph, by where their points lie.
 
-Debris is tied firmly to what is nearest, so that it follows its surroundings and uses up no
-eigenvector. The other pieces are tied so faintly that the ties are cut before any piece is, the
-longest first.
+Debris is made light and tied firmly to what is nearest, so that it follows its surroundings and
+uses up no eigenvector. The other pieces are tied so faintly that the ties are cut before any piece
+is, the longest first.
 """
 
 from __future__ import annotations
@@ -18,7 +18,10 @@ from gpuspectral.neighbors.frame import sample_rows
 from gpuspectral.neighbors.search import nearest_points
 
 FIRM = 0.5
-"""A debris vertex's tie, beside the mean degree: well above the cut around any real cluster."""
+"""A debris vertex's tie, beside its degree: well above the cut around any real cluster."""
+
+DUST = 1e-3
+"""The degree of debris, beside the mean: too light to drag its shore away, or to be a bridge."""
 
 TIES = 10
 """Places that a piece of debris is tied to. A single one would be a bottleneck itself."""
@@ -41,15 +44,27 @@ Edges = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 @dataclass(frozen=True)
 class _Pieces:
-    """A partition of the vertices: piece p holds ``members[starts[p]:starts[p] + sizes[p]]``."""
+    """A partition of the vertices: piece p holds ``members[starts[p]:starts[p] + sizes[p]]``.
 
-    of_vertex: np.ndarray
-    members: np.ndarray
+    Arrays over the vertices stay on the device. The methods take and give host arrays.
+    """
+
+    backend: Backend
+    of_vertex: Array
+    members: Array
     starts: np.ndarray
     sizes: np.ndarray
 
     def member(self, piece: np.ndarray, index: np.ndarray | int) -> np.ndarray:
-        return np.asarray(self.members[self.starts[piece] + index % self.sizes[piece]])
+        return _fetch(self.backend, self.members, self.starts[piece] + index % self.sizes[piece])
+
+    def of(self, vertices: np.ndarray) -> np.ndarray:
+        return _fetch(self.backend, self.of_vertex, vertices)
+
+    def total(self, values: Array) -> np.ndarray:
+        return np.asarray(
+            to_host(self.backend.segment_sum(values, self.of_vertex, len(self.sizes)))
+        )
 
 
 def join_pieces(
@@ -65,34 +80,39 @@ def join_pieces(
     Returns the connected graph, and how many pieces there were. Each round ties every piece to
     another (Borůvka), so the rounds are at most logarithmic in that number.
     """
+    xp = backend.xp
     component, found = connected_components(backend, weights)
     if found == 1:
         return weights, 1
-    degree = float(backend.row_sums(weights).mean())
-    rows = None if copies is None else to_host(copies)
-    pieces = _group(backend, component, found)
-    largest = int(pieces.sizes.max())
+    rows = xp.ones(len(order)) if copies is None else copies.astype(np.float64)
     locate = _Locator(backend, points, order)
-    firm: list[Edges] = []
-    faint: list[Edges] = []
-    while len(pieces.sizes) > 1:
-        sizes = pieces.sizes if rows is None else np.bincount(pieces.of_vertex, rows)
-        debris = find_debris(sizes, n_clusters)
-        if debris.any():
-            firm.append(edges := _tie_debris(locate, pieces, debris))
-        else:
-            decisive = len(sizes) > n_clusters
-            faint.append(
-                edges := _bridge(locate, pieces, OUTLINE_POINTS // (1 if decisive else 16))
-            )
-        pieces = _merge(backend, pieces, edges)
-    if faint:
-        firm.append(_weigh_bridges(faint, largest))
-    source, target, strength = (np.concatenate(column) for column in zip(*firm, strict=True))
-    ties = _symmetric(
-        backend, source, target, (degree * strength).astype(weights.dtype), len(order)
-    )
-    return _add_disjoint(backend, weights, ties), found
+    first = pieces = _group(backend, component, found)
+    small = debris = find_debris(first.total(rows), n_clusters)
+    ties: list[Edges] = []
+    while debris.any():
+        ties.append(_tie_debris(locate, pieces, debris))
+        pieces = _merge(pieces, ties[-1])
+        debris = find_debris(pieces.total(rows), n_clusters)
+
+    # Debris that has only met other debris is a piece in its own right, and keeps its weight.
+    degree = first.total(backend.row_sums(weights)) / first.sizes
+    home = pieces.of(first.member(np.arange(found), 0))
+    adopted = small & np.isin(home, home[~small])
+    if adopted.any():
+        light = np.where(adopted, DUST * np.average(degree, weights=first.sizes) / degree, 1)
+        factors = backend.asarray(light).take(component)
+        weights = backend.rescale(weights, factors, xp.ones_like(factors), weights.dtype)
+        degree *= light
+    ties = [(start, end, share * degree[first.of(start)]) for start, end, share in ties]
+    if len(pieces.sizes) > 1:
+        level = np.bincount(home, degree * first.sizes) / pieces.sizes
+        start, end, share = _bridges(locate, pieces, n_clusters)
+        ties.append(
+            (start, end, share * np.minimum(level[pieces.of(start)], level[pieces.of(end)]))
+        )
+    source, target, strength = (np.concatenate(column) for column in zip(*ties, strict=True))
+    added = _symmetric(backend, source, target, strength.astype(weights.dtype), len(order))
+    return _add_disjoint(backend, weights, added), found
 
 
 @dataclass(frozen=True)
@@ -110,21 +130,21 @@ class _Locator:
             for vertices in (sources, targets)
         )
         ids, squares = nearest_points(self.backend, among, queries, min(count, len(targets)))
-        return targets[to_host(ids)], to_host(squares).astype(np.float64) + np.finfo(
-            np.float32
-        ).tiny
+        limits = np.finfo(np.float32)
+        return targets[to_host(ids)], np.clip(
+            to_host(squares), limits.tiny, limits.max, dtype=float
+        )
 
 
 def _tie_debris(locate: _Locator, pieces: _Pieces, debris: np.ndarray) -> Edges:
     """One edge from each vertex of debris, to nearby debris or to the nearest larger piece."""
-    small = np.flatnonzero(debris)
-    adrift = debris[pieces.of_vertex]
-    shore = np.flatnonzero(~adrift)
-    targets = np.union1d(
-        pieces.members[pieces.starts], shore[sample_rows(len(shore), SHORE_POINTS)]
-    )
+    small, ends = np.flatnonzero(debris), np.cumsum(pieces.sizes * ~debris)
+    places = sample_rows(int(ends[-1]), SHORE_POINTS)
+    owner = np.searchsorted(ends, places, side="right")
+    shore = pieces.member(owner, places - ends[owner])
+    targets = np.union1d(pieces.member(np.arange(len(debris)), 0), shore)
     near, squares = locate.nearest(pieces.member(small, 0), targets, TIES + 1)
-    piece = pieces.of_vertex[near]
+    piece = pieces.of(near)
 
     # Debris must not become a bridge, so its list ends where a second larger piece begins.
     first = piece[np.arange(len(small)), np.argmax(~debris[piece], axis=1), None]
@@ -137,40 +157,51 @@ def _tie_debris(locate: _Locator, pieces: _Pieces, debris: np.ndarray) -> Edges:
     index = np.arange(len(row)) - np.searchsorted(row, row)
     place = row + (index + 0.5) / pieces.sizes[small[row]]
     target = near.ravel()[np.searchsorted((shares + np.arange(len(small))[:, None]).ravel(), place)]
-    target = np.where(adrift[target], pieces.member(pieces.of_vertex[target], index), target)
+    owner = pieces.of(target)
+    target = np.where(debris[owner], pieces.member(owner, index), target)
     return pieces.member(small[row], index), target, np.full(len(row), FIRM)
 
 
-def _bridge(locate: _Locator, pieces: _Pieces, sample: int) -> Edges:
+def _bridges(locate: _Locator, pieces: _Pieces, n_clusters: int) -> Edges:
+    """A spanning tree of the pieces. Its weights, in degrees, fall with length to the fourth."""
+    largest, rounds = int(pieces.sizes.max()), []
+    while len(pieces.sizes) > 1:
+        decisive = len(pieces.sizes) > n_clusters
+        rounds.append(_shortest_edges(locate, pieces, OUTLINE_POINTS // (1 if decisive else 16)))
+        pieces = _merge(pieces, rounds[-1])
+    source, target, squares = (np.concatenate(column) for column in zip(*rounds, strict=True))
+    return source, target, FAINT / largest * np.maximum((squares.min() / squares) ** 2, FAINTEST)
+
+
+def _shortest_edges(locate: _Locator, pieces: _Pieces, sample: int) -> Edges:
     """Each piece's shortest edge to another, within a sample, with its squared length."""
     count = len(pieces.sizes)
     each = int(np.clip(sample // count, 1, 128))
     spread = np.arange(each) * pieces.sizes[:, None] // each
     outline = np.unique(pieces.member(np.arange(count)[:, None], spread))
     near, squares = locate.nearest(outline, outline, each + 1)
-    own = pieces.of_vertex[outline]
-    foreign = np.arange(len(outline)), np.argmax(pieces.of_vertex[near] != own[:, None], axis=1)
+    own = pieces.of(outline)
+    foreign = np.arange(len(outline)), np.argmax(pieces.of(near) != own[:, None], axis=1)
     by_length = np.argsort(squares[foreign], kind="stable")
     best = by_length[np.unique(own[by_length], return_index=True)[1]]
     return outline[best], near[foreign][best], squares[foreign][best]
 
 
-def _weigh_bridges(bridges: list[Edges], largest: int) -> Edges:
-    """Turn squared lengths into weights, in mean degrees, that fall with the fourth power."""
-    source, target, squares = (np.concatenate(column) for column in zip(*bridges, strict=True))
-    return source, target, FAINT / largest * np.maximum((squares.min() / squares) ** 2, FAINTEST)
+def _fetch(backend: Backend, values: Array, places: np.ndarray) -> np.ndarray:
+    return np.asarray(to_host(values.take(backend.asarray(places))))
 
 
 def _group(backend: Backend, piece: Array, count: int) -> _Pieces:
-    members, starts = map(to_host, backend.group(piece, count))
-    return _Pieces(to_host(piece), members, starts[:-1], np.diff(starts))
+    members, starts = backend.group(piece, count)
+    starts = to_host(starts)
+    return _Pieces(backend, piece, members, starts[:-1], np.diff(starts))
 
 
-def _merge(backend: Backend, pieces: _Pieces, edges: Edges) -> _Pieces:
-    source, target = (pieces.of_vertex[ends] for ends in edges[:2])
+def _merge(pieces: _Pieces, edges: Edges) -> _Pieces:
+    backend, (source, target) = pieces.backend, map(pieces.of, edges[:2])
     links = _symmetric(backend, source, target, np.ones(len(source)), len(pieces.sizes))
     merged, count = connected_components(backend, links)
-    return _group(backend, merged.take(backend.asarray(pieces.of_vertex)), count)
+    return _group(backend, merged.take(pieces.of_vertex), count)
 
 
 def _symmetric(

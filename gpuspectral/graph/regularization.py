@@ -14,7 +14,7 @@ from gpuspectral.backends import Array, Backend, Matrix, to_host
 from gpuspectral.graph.components import connected_components
 from gpuspectral.graph.pieces import find_debris
 
-SHARE = 0.15
+SHARE = 0.07
 """Of the mean number of links, added to each vertex of a network. Good from 0.05 to 0.3."""
 
 ROUGH = 0.35

@@ -13,14 +13,20 @@ FEW_NEIGHBORS = 10
 MANY_NEIGHBORS = 16
 """In many dimensions only half the neighbours are mutual. Beyond this, search time buys little."""
 
-ONE_WAY = 0.1
-"""An edge that is not returned, beside one returned from the last place. Good from 0.03 to 0.2."""
+ONE_WAY = 0.2
+"""An edge that is not returned, beside one returned from the last place."""
+
+ONE_WAY_PLACES = 8
+"""Past this place, and half the list, one-way edges go: they only cost solver time."""
+
+SPARSITY_POWER = 3
+"""How fast edges fade where the points are sparser than usual."""
 
 NEAR = 0.1
 """Inverse weights level off below this share of the usual neighbourhood's radius."""
 
 LIGHTEST = 1e-3
-"""The least weight by distance. Lighter edges would cut outliers loose, to take labels."""
+"""The least factor from distance. Lighter edges would cut outliers loose, to take labels."""
 
 
 def default_neighbors(rows: int, dim: int) -> int:
@@ -37,8 +43,9 @@ def neighbor_graph(
     Each end that lists the other brings half of an edge's weight. The whole weight is:
 
     - ``"rank"``: ``1 / sqrt(r s)``, if j is i's r-th neighbour and i is j's s-th. If only one lists
-      the other, s is ``count`` and the weight shrinks by ``ONE_WAY``. Ranks need no length scale,
-      and one-way edges are those that lead to hubs, from outliers, and from sparse to dense parts.
+      the other, s is ``count`` and the weight shrinks by ``ONE_WAY``: such edges lead to hubs, from
+      outliers, and from sparse to dense parts. Given ``distances``, it shrinks again by the cube of
+      how much farther than usual the sparser end's neighbours lie, so that cuts follow valleys.
     - ``"uniform"``: 1, as in scikit-learn.
     - ``"exponential"``: ``exp(-d² / (a b))``, where a and b are the two ends' distances to their
       last neighbours (Zelnik-Manor and Perona, 2004).
@@ -48,7 +55,7 @@ def neighbor_graph(
     if weighting == "uniform" or not ids.size:
         halves = backend.xp.full(ids.shape, 0.5, np.float32)
     elif weighting == "rank":
-        halves = _rank_halves(backend, ids)
+        halves = _rank_halves(backend, ids, distances)
     elif distances is None:
         raise ValueError(f"The weighting {weighting!r} needs the neighbours' distances.")
     else:
@@ -56,34 +63,57 @@ def neighbor_graph(
     return backend.add_transpose(from_lists(backend, ids, halves))
 
 
-def _rank_halves(backend: Backend, ids: Array) -> Array:
-    forth = 1 / np.sqrt(np.arange(1, ids.shape[1] + 1, dtype=np.float32))
-    # The last entry serves the reverse rank -1.
-    back = backend.asarray(np.append(forth, ONE_WAY * forth[-1:]) / 2, np.float32)
-    halves = back[backend.reverse_ranks(ids)]
-    halves *= backend.asarray(forth)
+def _rank_halves(backend: Backend, ids: Array, distances: Array | None) -> Array:
+    xp = backend.xp
+    rows, count = ids.shape
+    forth = 1 / np.sqrt(np.arange(1, count + 1))
+    # By reverse rank and place. The last row serves the reverse rank -1.
+    table = np.outer(np.append(forth, ONE_WAY * forth[-1]), forth) / 2
+    table[-1, max(ONE_WAY_PLACES, count // 2) :] = 0
+    table, places = backend.asarray(table.ravel(), np.float32), xp.arange(count, dtype=np.int32)
+    density = xp.ones(rows, np.float32)
+    if distances is not None:
+        reach = _reach(backend, distances)
+        density = xp.clip((_usual(backend, reach) / reach) ** SPARSITY_POWER, LIGHTEST, 1)
+        density = density.astype(np.float32)
+    ranks, halves = backend.reverse_ranks(ids), xp.empty(ids.shape, np.float32)
+
+    def weigh(part: slice) -> None:
+        halves[part] = table.take(ranks[part] * count + places)
+        halves[part] *= xp.minimum(density[part, None], density.take(ids[part]))
+
+    backend.map_blocks(weigh, rows, 32 * count)
     return halves
 
 
 def _distance_halves(backend: Backend, ids: Array, distances: Array, weighting: str) -> Array:
     xp = backend.xp
-    reach = xp.maximum(distances[:, -1].astype(np.float64), np.finfo(np.float32).tiny)
+    reach = _reach(backend, distances)
     if weighting == "exponential":
         weights = xp.exp(-(distances / reach[:, None]) * (distances / reach.take(ids)))
     else:
-        weights = 1 / (1 + distances / (NEAR * xp.median(reach)))
+        weights = 1 / (1 + distances / (NEAR * _usual(backend, reach)))
     return (xp.maximum(weights, LIGHTEST) / 2).astype(np.float32)
+
+
+def _reach(backend: Backend, distances: Array) -> Array:
+    """The distance to each point's last neighbour: float64, positive and finite."""
+    limits = np.finfo(np.float32)
+    return backend.xp.clip(distances[:, -1], limits.tiny, limits.max).astype(np.float64)
+
+
+def _usual(backend: Backend, values: Array) -> Array:
+    """The median of a few thousand evenly spaced values."""
+    some = backend.xp.sort(values[:: len(values) // 8192 + 1])
+    return some[len(some) // 2]
 
 
 def vertex_mass(backend: Backend, weights: Matrix, copies: Array) -> Array | None:
     """The Laplacian's masses when vertex i stands for ``copies[i]`` equal rows; None for degrees.
 
-    Each copy beyond the usual number adds a mean degree, as if the copies were joined to each
-    other. A row that is repeated often enough can then be a cluster.
+    Each copy beyond the usual number adds the vertex's degree again, as if the copies were joined
+    to each other. A row that is repeated often enough can then be a cluster.
     """
-    xp = backend.xp
-    if int(copies.max()) == 1:
+    if len(copies) == 1 or int(copies.max()) == 1:
         return None
-    excess = xp.maximum(copies / xp.sort(copies)[len(copies) // 2] - 1, 0)
-    degree = backend.row_sums(weights)
-    return degree + degree.mean() * excess
+    return backend.row_sums(weights) * backend.xp.maximum(copies / _usual(backend, copies), 1)

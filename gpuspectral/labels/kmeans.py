@@ -15,13 +15,17 @@ SAMPLE_ROWS = 2000
 ROWS_PER_CLUSTER = 60
 """The sample holds this many rows a cluster, and ``SAMPLE_ROWS`` at least."""
 
-SEEDING_ROWS = 500
-SEEDING_ROWS_PER_CLUSTER = 12
-"""Seeding is sequential, so it runs on the host, on a part of the sample."""
+TRIAL_ROWS = 500
+TRIAL_ROWS_PER_CLUSTER = 10
+MOST_TRIAL_ROWS = 4000
+"""The part that restarts see. Seeding is sequential, so it holds their distances on the host."""
 
 MOST_STEPS = 50
 SETTLED = 1e-3
 """Lloyd's iteration ends when no restart gains this share of its cost in a step."""
+
+HOPE = 5
+"""The steps that a lagging restart is given to reach the best one, at its present pace."""
 
 
 @dataclass(frozen=True)
@@ -46,7 +50,12 @@ def draw_sample(
         return Sample(rows, to_host(weights)[rows].astype(np.float64))
     importance = importance * (weights > 0)
     chance = weights / weights.sum() + importance / (importance.sum() + np.finfo(np.float32).tiny)
-    rows, hits = _stratified(to_host(chance), size, rng)
+    # Whole numbers, because a GPU's running sums of floats differ from run to run.
+    ladder = backend.xp.cumsum((chance * 2.0**50).astype(np.int64))
+    marks = backend.asarray(_stratified(int(ladder[-1]), size, rng))
+    rows, hits = np.unique(
+        to_host(backend.xp.searchsorted(ladder, marks, "right")), return_counts=True
+    )
     chosen = backend.asarray(rows)
     return Sample(rows, hits * to_host(weights[chosen] / chance[chosen]))
 
@@ -59,57 +68,70 @@ def fit_centres(
     rng: np.random.Generator,
     restarts: int = RESTARTS,
 ) -> Array:
-    """The best centres (clusters, d) of several runs of k-means on a weighted sample (s, d)."""
+    """Centres (clusters, d) for a weighted sample (s, d).
+
+    The restarts run on a part of the sample, and the best of them goes on with all of it.
+    """
+    size = max(TRIAL_ROWS, min(TRIAL_ROWS_PER_CLUSTER * clusters, MOST_TRIAL_ROWS), 4 * clusters)
+    part, shares = points, weights
+    if len(points) > size:
+        rows = _stratified(len(points), size, rng)
+        part, shares = points.take(backend.asarray(rows), axis=0), weights[rows]
+    seeds = _seed(to_host(backend.matmul(part, part.T)), shares, clusters, restarts, rng)
+    best = _lloyd(backend, part, shares, part.take(backend.asarray(seeds), axis=0))
+    return best if part is points else _lloyd(backend, points, weights, best[None])
+
+
+def _lloyd(backend: Backend, points: Array, weights: np.ndarray, centres: Array) -> Array:
+    """Improve several sets of centres (r, k, d) side by side, and return the best set."""
     xp = backend.xp
-    seeds = _seed(to_host(points), weights, clusters, restarts, rng)
-    centres, mass = backend.asarray(seeds), backend.asarray(weights / weights.sum(), points.dtype)
+    mass = backend.asarray(weights / weights.sum(), points.dtype)
     moments = xp.concatenate([points * mass[:, None], mass[:, None]], axis=1)
-    before = np.full(restarts, np.inf)
+    before = np.full(len(centres), np.inf)
     for _ in range(MOST_STEPS):
         labels, squares = backend.nearest_centre(points, centres)
-        sums = backend.segment_sum(moments, labels, clusters)
+        sums = backend.segment_sum(moments, labels, centres.shape[1])
         filled = sums[..., -1:] > 0
         means = sums[..., :-1] / xp.where(filled, sums[..., -1:], 1)
         centres = xp.where(filled, means, centres).astype(points.dtype)
-        cost = to_host((squares * mass).sum(axis=1))
-        if (before - cost <= SETTLED * cost).all():
+        cost = to_host(squares @ mass)
+        # A run that lags the best by many times its last gain will not catch up.
+        moving = before - cost > SETTLED * cost + (cost - cost.min()) / HOPE
+        if not moving.any():
             break
         before = cost
     return centres[int(cost.argmin())]
 
 
 def _seed(
-    points: np.ndarray, weights: np.ndarray, clusters: int, restarts: int, rng: np.random.Generator
+    products: np.ndarray, weights: np.ndarray, clusters: int, runs: int, rng: np.random.Generator
 ) -> np.ndarray:
-    """Greedy k-means++ (Arthur and Vassilvitskii, 2007): centres (restarts, clusters, d)."""
-    size = max(SEEDING_ROWS, SEEDING_ROWS_PER_CLUSTER * clusters)
-    if len(points) > size:
-        rows, hits = _stratified(np.ones(len(points)), size, rng)
-        points, weights = points[rows], weights[rows] * hits
-    weights = (weights / weights.sum()).astype(points.dtype)
-    norms = np.einsum("ij,ij->i", points, points)[:, None]
-    ones = np.ones_like(norms)
-    # |a - b|² as a single product.
-    left, right = np.hstack([-2 * points, norms, ones]), np.hstack([points, ones, norms]).T
-    run = np.arange(restarts)
-    chosen = np.empty((restarts, clusters), int)
-    squares = np.full((restarts, len(points)), 4 * norms.max() + 1)
+    """Greedy k-means++ (Arthur and Vassilvitskii, 2007) from the points' inner products (s, s).
+
+    Returns the chosen points (runs, clusters), and overwrites the products.
+    """
+    norms = products.diagonal().copy()
+    products *= -2
+    products += norms
+    products += norms[:, None]
+    gaps = np.maximum(products, 1e-12, out=products)
+    weights = (weights / weights.sum()).astype(gaps.dtype)
+    run = np.arange(runs)
+    draws = rng.random((clusters, runs, 2 + int(np.log(clusters)))) + run[:, None]
+    chosen = np.empty((runs, clusters), np.int32)
+    squares = np.full((runs, len(gaps)), 4 * norms.max() + 1)
     for index in range(clusters):
-        trials = 2 + int(np.log(clusters)) if index else 1
-        odds = np.cumsum(np.maximum(squares, 1e-12) * weights, axis=1, dtype=np.float64)
+        odds = np.cumsum(squares * weights, axis=1, dtype=np.float64)
         ladder = (odds / odds[:, -1:] + run[:, None]).ravel()
-        drawn = np.searchsorted(ladder, rng.random((restarts, trials)) + run[:, None]) % len(points)
-        options = (left[drawn.ravel()] @ right).reshape(restarts, trials, -1)
+        drawn = ladder.searchsorted(draws[index, :, : None if index else 1]) % len(gaps)
+        options = gaps.take(drawn, axis=0)
         np.minimum(options, squares[:, None], out=options)
         best = (options @ weights).argmin(axis=1)
         chosen[:, index], squares = drawn[run, best], options[run, best]
-    return np.asarray(points[chosen])
+    return chosen
 
 
-def _stratified(
-    chance: np.ndarray, size: int, rng: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray]:
-    """One draw from each of ``size`` equal parts of the chances: the rows, and their hits."""
-    ladder = np.cumsum(chance, dtype=np.float64)
-    draws = (np.arange(size) + rng.random(size)) * (ladder[-1] / size)
-    return np.unique(np.searchsorted(ladder[:-1], draws, side="right"), return_counts=True)
+def _stratified(bound: int, size: int, rng: np.random.Generator) -> np.ndarray:
+    """One whole number from each of ``size`` nearly equal parts of ``range(bound)``."""
+    edges = np.linspace(0, bound, size + 1).astype(np.int64)
+    return rng.integers(edges[:-1], edges[1:])

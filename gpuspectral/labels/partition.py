@@ -1,8 +1,20 @@
-"""The default way from eigenpairs to labels."""
+"""The default way from eigenpairs to labels.
+
+No one reading of the eigenvectors suits all data, so three propose clusters and the graph judges:
+
+- *sharp*: k-means on the first k vectors, as in the textbook. It finds small clusters that are
+  truly apart, but lets islands take labels.
+- *diffuse*: k-means on all vectors, scaled as a diffusion map. It looks past islands.
+- *merged*: smaller fragments of the diffusion map, merged along the graph. They follow a long
+  cluster that k-means would cut across.
+
+A regularized network has no long clusters, but has noisy vertices. It ends with a vote instead.
+"""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -10,21 +22,23 @@ from gpuspectral.backends import Array, Backend, to_host
 from gpuspectral.graph.laplacian import Laplacian
 from gpuspectral.labels.embedding import diffusion_scales, row_squares, unit_rows
 from gpuspectral.labels.kmeans import RESTARTS, Sample, draw_sample, fit_centres
-from gpuspectral.labels.refinement import agglomerate, quotient, vote
+from gpuspectral.labels.refinement import Quotient, agglomerate, quotient, vote
 
-FRAGMENTS = 1.5
-"""Fragments beyond ``n_clusters`` for each extra eigenvector. Good from 1.5 to 2.5."""
+CLEAR = 0.5
+"""If the k-th eigenvalue is under this share of the next, and that over it of the last, the
+spectrum leaves no doubt."""
 
-MARGIN = 0.85
-"""Merged fragments must cut less than this share of what k-means cuts. Good from 0.7 to 0.9."""
+FRAGMENTS = 2
+"""Fragments beyond ``n_clusters``, for each extra eigenvector."""
 
-EVENNESS_POWER = 3
-"""Cutting off islands is always cheap, so less even clusters must cut far less. Good from 2 to 4."""
+EVENNESS_POWER = 4
+"""Cutting off islands is always cheap, so less even clusters must cut far less."""
 
-CLEAN = 0.03
+MOST_HANDICAP = 16
+"""But never by more than this factor, or small clusters could not survive beside a huge one."""
+
+CLEAN = 0.02
 """A cut under this share of the last eigenvalue is as good as none."""
-
-VOTES = 2
 
 
 @dataclass(frozen=True)
@@ -33,7 +47,7 @@ class Partition:
     """(n,) int32."""
 
     embedding: Array
-    """(n, m) float32: the unit rows that k-means saw."""
+    """(n, c) float32: the unit rows that k-means saw, with c from k to the number of vectors."""
 
 
 def partition(
@@ -45,33 +59,47 @@ def partition(
     copies: Array | None = None,
     restarts: int = RESTARTS,
 ) -> Partition:
-    """Label the vertices, given the Laplacian's lowest ``n_clusters`` eigenpairs and some more.
+    """Label the vertices, given the Laplacian's lowest eigenpairs. Every label is used.
 
-    ``copies[v]`` is the number of rows that vertex v stands for. Strays have 0: they shape no
-    cluster, and join the smallest, where they make the fewest false pairs.
+    With more than ``n_clusters`` pairs, the best of three proposals wins; otherwise this is plain
+    k-means on unit rows. ``copies[v]`` is the number of rows that vertex v stands for. Strays have
+    0: they shape no cluster, and join the smallest, where they make the fewest false pairs.
     """
     backend = laplacian.backend
     xp = backend.xp
     copies = xp.ones(len(vectors)) if copies is None else copies.astype(np.float64)
+    sharp = unit_rows(backend, vectors, np.ones(min(n_clusters, len(values))))
+    if n_clusters in (1, len(vectors)):
+        return Partition(xp.arange(len(vectors), dtype=np.int32) % n_clusters, sharp)
+
     sample = draw_sample(backend, copies, row_squares(backend, vectors), n_clusters, rng)
-    rows = backend.asarray(sample.rows)
-    picked = to_host(vectors[rows] / xp.sqrt(copies[rows] / copies.sum())[:, None])
-    scales = diffusion_scales(values, picked, sample.weights / sample.weights.sum(), n_clusters)
-    embedding = unit_rows(backend, vectors, scales)
-    labels = _kmeans(backend, embedding, sample, n_clusters, rng, restarts)
-    labels = _challenge(laplacian, values, vectors, labels, n_clusters, sample, copies, rng)
-    for _ in range(VOTES):
+    kmeans = partial(_kmeans, backend, sample, rng)
+    labels, embedding = kmeans(sharp, n_clusters, restarts), sharp
+    rise, network = values - values[0], bool((laplacian.leak > 0).all())
+    if _in_doubt(rise, n_clusters):
+        diffuse = unit_rows(backend, vectors, diffusion_scales(values))
+        proposals = [labels, kmeans(diffuse, n_clusters, restarts)]
+        graphs = [quotient(laplacian, each, n_clusters, copies) for each in proposals]
+        count = min(n_clusters + FRAGMENTS * (len(values) - n_clusters), len(sample.rows) // 2)
+        if count > n_clusters and not network:
+            fragments = kmeans(diffuse, count, 1)
+            group, merged = agglomerate(quotient(laplacian, fragments, count, copies), n_clusters)
+            proposals.append(backend.asarray(group, np.int32).take(fragments))
+            graphs.append(merged)
+        best = _judge(graphs, CLEAN * rise[-1])
+        labels, embedding = proposals[best], diffuse if best else sharp
+
+    if network:
         labels = vote(laplacian, labels, n_clusters)
-    smallest = backend.segment_sum(copies, labels, n_clusters).argmin()
-    return Partition(xp.where(copies > 0, labels, smallest).astype(np.int32), embedding)
+    return Partition(_use_every_label(backend, labels, n_clusters, copies), embedding)
 
 
 def _kmeans(
     backend: Backend,
-    embedding: Array,
     sample: Sample,
-    count: int,
     rng: np.random.Generator,
+    embedding: Array,
+    count: int,
     restarts: int,
 ) -> Array:
     points = embedding.take(backend.asarray(sample.rows), axis=0)
@@ -79,33 +107,31 @@ def _kmeans(
     return backend.nearest_centre(embedding, centres[None])[0][0]
 
 
-def _challenge(
-    laplacian: Laplacian,
-    values: np.ndarray,
-    vectors: Array,
-    labels: Array,
-    n_clusters: int,
-    sample: Sample,
-    copies: Array,
-    rng: np.random.Generator,
-) -> Array:
-    """Replace the labels by merged fragments, if those cut the graph clearly better.
+def _in_doubt(rise: np.ndarray, count: int) -> bool:
+    """Whether there are further eigenvalues, and no clear gap before them with only bulk above."""
+    if len(rise) <= count or rise[-1] <= 0:
+        return False
+    return not (rise[count - 1] < CLEAR * rise[count] and rise[count] > CLEAR * rise[-1])
 
-    k-means looks for round clusters, and cuts across a long one whose own slow modes are among
-    the eigenvectors. Smaller fragments follow its shape, and the graph says which belong together.
+
+def _judge(graphs: list[Quotient], clean: float) -> int:
+    """The proposal with the least normalized cut, once uneven sizes are paid for."""
+    cut, evenness = np.array([(graph.escape, graph.evenness) for graph in graphs]).T
+    handicap = np.minimum((evenness.max() / evenness) ** EVENNESS_POWER, MOST_HANDICAP)
+    return int(np.argmin((cut + clean) * handicap))
+
+
+def _use_every_label(backend: Backend, labels: Array, count: int, copies: Array) -> Array:
+    """Give each unused label one vertex of the largest clusters, then place the strays.
+
+    Labels go unused where the embedding has too few distinct rows, so any vertex will do.
     """
-    backend = laplacian.backend
-    rise = values - values[0]
-    count = min(n_clusters + int(FRAGMENTS * (len(values) - n_clusters)), len(sample.rows) // 2)
-    if count <= n_clusters or rise[-1] <= 0:
-        return labels
-    holder = quotient(laplacian, labels, n_clusters, copies)
-    if MARGIN * holder.escape <= CLEAN * rise[-1]:
-        return labels
-    embedding = unit_rows(backend, vectors, np.exp(-rise / rise[-1]))
-    fragments = _kmeans(backend, embedding, sample, count, rng, restarts=2)
-    group, rival = agglomerate(quotient(laplacian, fragments, count, copies), n_clusters)
-    handicap = max(1.0, holder.evenness / rival.evenness) ** EVENNESS_POWER
-    if (rival.escape + CLEAN * rise[-1]) * handicap < MARGIN * holder.escape:
-        return backend.asarray(group, np.int32).take(fragments)
-    return labels
+    xp = backend.xp
+    sizes = to_host(backend.segment_sum(copies, labels, count))
+    unused = np.flatnonzero(sizes == 0)
+    if len(unused):
+        labels, counted = to_host(labels).copy(), np.flatnonzero(to_host(copies))
+        spare = np.delete(counted, np.unique(labels[counted], return_index=True)[1])
+        spare = spare[np.argsort(-sizes[labels[spare]], kind="stable")[: len(unused)]]
+        labels[spare] = unused[: len(spare)]
+    return xp.where(copies > 0, backend.asarray(labels), int(sizes.argmin())).astype(np.int32)

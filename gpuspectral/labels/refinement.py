@@ -9,10 +9,11 @@ import numpy as np
 from gpuspectral.backends import Array, to_host
 from gpuspectral.graph.laplacian import Laplacian
 
-WALK_STEPS = 2
-"""One step lets neighbours swap labels for ever, and fails on bipartite graphs."""
+CHANCE = 0.5
+"""The part of a cluster's share of the vertices that its votes are lowered by."""
 
-BIAS = 0.5
+BALLOT_WIDTH = 32
+"""Clusters that are voted on at once, which bounds the memory."""
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,7 @@ class Quotient:
 
     @property
     def escape(self) -> float:
-        """The chance that one step of a walk leaves its group, with groups weighted by size."""
+        """The normalized cut with groups weighted by size: the chance that a step leaves one."""
         return float(self.size @ (self.links.sum(axis=1) / self.volume) / self.size.sum())
 
     @property
@@ -49,13 +50,15 @@ def quotient(laplacian: Laplacian, labels: Array, count: int, copies: Array) -> 
 def agglomerate(graph: Quotient, count: int) -> tuple[np.ndarray, Quotient]:
     """Merge groups until ``count`` are left; return each one's new group, and the new graph.
 
-    The pair with the most weight between them for the product of their volumes goes first, which
-    is average linkage on a graph (Bonald et al., 2018). Empty groups go before any other.
+    The pair between which a walk most likely steps goes first. That chance is divided by the root
+    of their joint size, so that small groups find a home before large ones meet. Empty groups go
+    before any other.
     """
     links, volume, size = graph.links.copy(), graph.volume.copy(), graph.size.copy()
     group = np.arange(len(size))
     while len(size) > count:
-        closeness = links / volume / volume[:, None]
+        steps = links / volume[:, None]
+        closeness = (steps + steps.T) / np.sqrt(np.maximum(size + size[:, None], 1))
         closeness[size == 0] = np.inf
         np.fill_diagonal(closeness, -1)
         kept, gone = sorted(divmod(int(closeness.argmax()), len(size)))
@@ -71,19 +74,25 @@ def agglomerate(graph: Quotient, count: int) -> tuple[np.ndarray, Quotient]:
 
 
 def vote(laplacian: Laplacian, labels: Array, count: int) -> Array:
-    """Give each vertex the label at which a short random walk from it most likely ends.
+    """Give each vertex the label that a walk from it meets most in two steps, beyond chance.
 
-    Votes are divided by the root of their cluster's size, or large clusters would swallow small
-    ones. This mends vertices of low degree, whose rows in the eigenvectors are mostly noise.
+    This mends the vertices of a network that have few links, whose rows in the eigenvectors are
+    mostly noise. With one step, neighbours would swap labels; without the allowance for chance,
+    large clusters would swallow small ones.
     """
     backend = laplacian.backend
     xp = backend.xp
-    size = xp.bincount(labels, minlength=count)
-    height = xp.sqrt(laplacian.mass / laplacian.mass.max()) / size.take(labels) ** BIAS
-    own = xp.arange(len(labels)), labels
-    votes = xp.zeros((len(labels), count), laplacian.dtype)
-    votes[own] = height
-    for _ in range(WALK_STEPS):
-        votes = laplacian.apply(votes, scale=-1.0, shift=1.0)
-    winners = votes.argmax(axis=1).astype(np.int32)
-    return xp.where(votes[own[0], winners] > votes[own], winners, labels)
+    chance = (xp.bincount(labels, minlength=count) * (CHANCE / len(labels))).astype(np.float32)
+    # The coupling is the walk, seen through these heights.
+    height = xp.sqrt(laplacian.mass / laplacian.mass.max()).astype(laplacian.dtype)
+    winners, most = labels.copy(), xp.zeros_like(height)
+    for first in range(0, count, BALLOT_WIDTH):
+        votes = height[:, None] * -chance[first : first + BALLOT_WIDTH]
+        own = xp.flatnonzero((labels >= first) & (labels < first + BALLOT_WIDTH))
+        votes[own, labels[own] - first] += height[own]
+        reached = backend.multiply(laplacian.coupling, votes)
+        backend.multiply(laplacian.coupling, reached, b=1.0, out=votes)
+        best = votes.argmax(axis=1)
+        score = votes[xp.arange(len(best)), best]
+        winners, most = xp.where(score > most, best + first, winners), xp.maximum(score, most)
+    return winners.astype(np.int32)
