@@ -65,7 +65,7 @@ def filtered_pairs(
         values, rest = rayleigh_ritz(operator, block, rng, spare=rest)
         norms = np.sqrt(to_host(column_dots(backend, rest, rest)))
         # Kato and Temple's bound where a gap protects a value, Weinstein's where none does.
-        gaps = np.maximum(values[-1] - values, norms + 1e-30)
+        gaps = np.maximum(goal.edge(values) - values, norms + 1e-30)
         products, rounds = products + plan.degree, rounds + 1
         pairs = Pairs(values, block, norms**2 / gaps, norms, rounds)
         if goal.shortfall(pairs) <= 1 or products >= most_products:
@@ -78,7 +78,7 @@ def _next_filter(pairs: Pairs, goal: Goal, high: float) -> Filter:
     values = pairs.values
     if values[-1] + pairs.residuals[-1] > high:
         high = 2.0  # The top of the spectrum was underrated, and the filter raised it.
-    cut = values[-1] + 0.1 * (values[-1] - values[0]) + 1e-6
+    cut = values[0] + 1.1 * (goal.edge(values) - values[0]) + 1e-6
     longest = plan_filter(values[0], cut, high, GROWTH**2)
     excess = np.maximum(pairs.errors / goal.limits(values, pairs.vectors.dtype), 1)
     # Beside the edge of the interval a value grows by sinh(x) / x, where x = degree * rate.

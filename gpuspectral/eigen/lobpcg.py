@@ -53,18 +53,19 @@ def lobpcg(
     previous: list[Array] = []  # The last step P and its image L P.
     iteration, last_values, last_energies = 0, values, values
     while True:
-        reach = max(values[-1] - values[0], 100 * np.finfo(x.dtype).eps ** 1.5)
+        edge = goal.edge(values)
+        reach = max(edge - values[0], 100 * np.finfo(x.dtype).eps ** 1.5)
         shift = float(values[0] - SHIFT_MARGIN * reach)
         w = precondition(r, shift)
         dots = [column_dots(backend, r, other) for other in (r, w)]
         squares, energies = np.abs(to_host(backend.xp.stack(dots)))
-        factor = 2 * (values[-1] - shift) / np.maximum(values[-1] - values, 1e-3 * reach)
+        factor = 2 * (edge - shift) / np.maximum(edge - values, 1e-3 * reach)
         errors = energies * np.clip(factor, *ERROR_FACTOR)
         if iteration:
             # Where the preconditioner is poor, the rest of a slow descent is the better estimate.
             ratio = np.minimum(energies / (last_energies + 1e-300), SLOWEST)
             fall = np.minimum(last_values - values, 100 * last_energies)
-            errors = np.maximum(errors, fall * ratio / (1 - ratio))
+            errors = np.maximum(errors, 2 * fall * ratio / (1 - ratio))
         last_values, last_energies = values, energies
         pairs = Pairs(values, x, errors, np.sqrt(squares), iteration)
         if goal.shortfall(pairs) <= 1 or iteration == most_iterations:

@@ -66,10 +66,22 @@ class Goal:
     wanted: int
     extra: int
     tolerance: float
+    margin: float = 1.0
+    """How far inside the tolerance to aim, since errors are only estimated."""
 
     def spread(self, values: np.ndarray) -> float:
         """From the first value to the first unwanted one."""
         return float(values[min(self.wanted, len(values) - 1)] - values[0])
+
+    def checked(self, values: np.ndarray) -> int:
+        """The pairs that have a limit. The last two only guard the others."""
+        return min(self.wanted + max(1, self.extra), max(self.wanted, len(values) - 2))
+
+    def edge(self, values: np.ndarray) -> float:
+        """About where the rest of the spectrum begins. A guard that is noise lies far above."""
+        return float(
+            min(values[-1], values[0] + 3 * (values[self.checked(values) - 1] - values[0]))
+        )
 
     def limits(self, values: np.ndarray, dtype: np.dtype) -> np.ndarray:
         """The error allowed to each pair. No absolute scale enters, except that of rounding.
@@ -79,9 +91,8 @@ class Goal:
         """
         reach = max(values[self.wanted - 1] - values[0], self.tolerance * self.spread(values))
         limits = np.full(len(values), np.inf)
-        guarded = min(self.wanted + max(1, self.extra), len(values) - 2)
-        limits[:guarded] = GUARD_TOLERANCE * (values[-1] - values[0])
-        limits[: self.wanted] = self.tolerance * reach
+        limits[: self.checked(values)] = GUARD_TOLERANCE * (self.edge(values) - values[0])
+        limits[: self.wanted] = self.tolerance * reach / self.margin
         return np.maximum(limits, 1e-3 * np.finfo(dtype).eps if dtype == np.float32 else 1e-15)
 
     def shortfall(self, pairs: Pairs) -> float:

@@ -31,6 +31,9 @@ LAST_RESORT_SIZE = 4000
 CROWDED = 0.15
 """If the block spans less than this, the graph coarsens well, and a coarse start pays."""
 
+CHEAP_WORK = 1_000_000
+"""Entries times columns up to which time is mostly overhead, and a safety margin is free."""
+
 MOST_PRODUCTS = 500
 """From a random start. A graph that needs more is better served by multigrid."""
 
@@ -77,7 +80,8 @@ def lowest_eigenpairs(
     if null.shape[1] == count:
         return Spectrum(np.zeros(count), null, np.zeros(count), "components", 0)
 
-    goal = Goal(min(wanted, count), extra, tolerance)
+    cheap = len(laplacian.weights.data) * count < CHEAP_WORK
+    goal = Goal(min(wanted, count), extra, tolerance, margin=4.0 if cheap else 1.0)
     for method, pairs in _attempts(laplacian, goal, solver, np.random.default_rng(seed)):  # noqa: B007
         blurred = pairs.vectors.dtype == np.float32 and goal.spread(pairs.values) < FLOAT32_SPREAD
         if goal.shortfall(pairs) <= 1 and not (blurred and wanted >= null.shape[1]):
@@ -151,9 +155,9 @@ def _iterations(
 
     hierarchy = build_hierarchy(laplacian, width)
     method, pairs = nested_pairs(hierarchy, goal, width, rng, crowded and solver is None)
-    if method == "chebyshev" and hierarchy.lost < pairs.values[goal.wanted - 1]:
+    if method == "chebyshev" and hierarchy.lost < goal.margin * pairs.values[goal.wanted - 1]:
         # Coarsening hid an island that belongs among the wanted, and no filter would soon find it.
-        pairs = from_noise(Outline(pairs.values[0], 1.2 * pairs.values[-1], 2.0))
+        pairs = from_noise(Outline(pairs.values[0], 1.5 * goal.edge(pairs.values), 2.0))
     del hierarchy
     yield method, pairs
     if laplacian.dtype == np.float32 or method != "lobpcg":
