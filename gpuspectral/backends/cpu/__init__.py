@@ -45,8 +45,10 @@ def _tile_scratch(points: Array, panels: int, rows: int) -> tuple[Array, Array, 
     dim = points.shape[1]
     packed = _aligned((panels, dim + 1, LANES), points.dtype)
     packed.fill(0)
-    tile = _aligned((distances.ROWS, LANES), points.dtype)
-    return packed, np.zeros((rows, dim + 1), points.dtype), tile
+    columns = -(-panels * LANES // distances.WORD) * distances.WORD
+    tile = _aligned((distances.ROWS + 1, columns + LANES), points.dtype)
+    # Rows are written in whole vectors, so the last may run over.
+    return packed, np.zeros((rows + LANES, dim + 1), points.dtype)[:rows], tile
 
 
 def _parts(matrix: Matrix) -> tuple[Array, Array, Array]:
@@ -222,7 +224,7 @@ class CpuBackend:
         found = np.empty((len(queries), count), np.int32)
         squares = np.empty(found.shape, points.dtype)
         panels = max(1, PANEL_BYTES // (LANES * points.itemsize * (points.shape[1] + 1)))
-        panels = min(panels, len(points) // LANES + 1)
+        panels = min(panels, min(len(points), distances.STRIP - 1) // LANES + 1)
 
         def search(part: slice) -> None:
             shape = (part.stop - part.start, -(-count // LANES) * LANES)
