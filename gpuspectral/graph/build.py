@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,13 +12,20 @@ from gpuspectral.graph.base import Graph
 from gpuspectral.graph.dense import from_similarities
 from gpuspectral.graph.distances import refuse_distances, smallest_entries
 from gpuspectral.graph.kernels import kernel_graph, require_kernel_room
-from gpuspectral.graph.validation import checked_with_unit, require_square, tidied, undirected
+from gpuspectral.graph.validation import (
+    checked_with_unit,
+    require_square,
+    stored_entries,
+    tidied,
+    undirected,
+)
 from gpuspectral.graph.weights import default_neighbors, neighbor_graph
 from gpuspectral.inputs import as_table
 from gpuspectral.neighbors import sparse
 from gpuspectral.neighbors.frame import Frame, sample_rows
-from gpuspectral.neighbors.points import Points, condition_points
-from gpuspectral.neighbors.search import Neighbors, drop_self, find_neighbors, invert
+from gpuspectral.neighbors.points import Points
+from gpuspectral.neighbors.search import Neighbors, drop_self, invert
+from gpuspectral.neighbors.table import search_table
 from gpuspectral.progress import stage
 from gpuspectral.settings import GIVEN_AFFINITIES, NEIGHBOR_AFFINITIES, Settings
 
@@ -69,9 +77,7 @@ def finite_copy(backend: Backend, data: Any) -> Array | Matrix:
     """A kernel's table, as float64 on the device."""
     if sparse.is_wide_sparse(data):
         rows = sparse.finite_rows(data)
-        return backend.csr(
-            *map(backend.asarray, (rows.data, rows.indices, rows.indptr)), rows.shape
-        )
+        return backend.csr(*stored_entries(backend, rows), rows.shape)
     table = backend.asarray(data.toarray() if is_sparse(data) else data).astype(np.float64, "C")
     if not bool(backend.xp.isfinite(table).all()):
         sparse.finite_rows(table)  # Raises, with the place.
@@ -113,11 +119,8 @@ def _others(settings: Settings, size: int, dim: int) -> int:
 def _search_dense(
     backend: Backend, data: Any, settings: Settings, neighbors: Neighbors | None
 ) -> Found:
-    points = condition_points(backend, data.toarray() if is_sparse(data) else data, settings.metric)
-    if neighbors is None:
-        count = _others(settings, *points.values.shape)
-        neighbors = find_neighbors(backend, points.values, count, settings.search)
-    return points, neighbors, None
+    table = data.toarray() if is_sparse(data) else data
+    return *search_table(backend, table, settings, partial(_others, settings), neighbors), None
 
 
 def _search_sparse(

@@ -10,7 +10,7 @@ import numpy as np
 from gpuspectral.backends import to_host
 from gpuspectral.diagnostics import Diagnostics, diagnose
 from gpuspectral.io.job import Input
-from gpuspectral.neighbors.search import RECALL
+from gpuspectral.neighbors.tuning import RECALL
 from gpuspectral.pipeline import Result
 from gpuspectral.settings import GIVEN_AFFINITIES, Settings
 
@@ -18,6 +18,10 @@ LIBRARIES = ("gpuspectral", "numpy", "scipy", "numba", "pyarrow", "cupy", "faiss
 # Rows that are drawn: more only overdraw each other. Small clusters get more than their share.
 SAMPLE_ROWS, SAMPLE_ROWS_PER_CLUSTER = 3000, 20
 TYPICAL_MEMBERS = 5
+# Wider tables are embeddings or pixels, whose single columns tell a reader nothing.
+MOST_COLUMNS = 200
+# A cluster is told by up to this many columns, in which its mean is this many deviations out.
+TRAITS, TRAIT_DEVIATIONS = 3, 0.5
 # A cluster with under this share of the mean size is more often debris than a finding.
 TINY_SHARE = 0.02
 # The step after the last eigenvalue used is clear at this share of the spectrum up to the next
@@ -34,8 +38,8 @@ class Sample:
     rows: np.ndarray
     labels: np.ndarray
     embedding: np.ndarray
-    plane: np.ndarray | None
-    """The points themselves, if they have two dimensions."""
+    points: np.ndarray | None
+    """The points themselves, if they have few enough columns to be told by them."""
 
 
 def sample_result(result: Result, data: Input, labels: np.ndarray) -> Sample:
@@ -46,10 +50,12 @@ def sample_result(result: Result, data: Input, labels: np.ndarray) -> Sample:
     with result.backend.active():
         vertices = result.graph.vertex_of_row.take(result.backend.asarray(rows))
         embedding = to_host(result.clustering.embedding.take(vertices, axis=0))
-    flat = isinstance(data.matrix, np.ndarray) and data.matrix.shape[1] == 2
-    flat &= result.settings.affinity not in GIVEN_AFFINITIES
-    plane = np.asarray(data.matrix[rows], float) if flat else None
-    return Sample(rows, labels[rows], embedding.astype(float), plane)
+    narrow = isinstance(data.matrix, np.ndarray) and data.matrix.shape[1] <= MOST_COLUMNS
+    points = None
+    if narrow and result.settings.affinity not in GIVEN_AFFINITIES:
+        points = np.asarray(data.matrix[rows], float)
+        points /= np.abs(points).max() or 1  # so that no square overflows
+    return Sample(rows, labels[rows], embedding.astype(float), points)
 
 
 def build_report(
@@ -65,6 +71,7 @@ def build_report(
     found = diagnostics.as_dict()
     sizes, conductances, phases = (found.pop(n) for n in ("sizes", "conductances", "phases"))
     sure = np.bincount(labels, confidence, len(sizes)) / np.maximum(sizes, 1)
+    traits = _traits(sample, data.recipe.columns, diagnostics.sizes)
     clusters = [
         {
             "cluster": int(numbers[label]),
@@ -72,6 +79,7 @@ def build_report(
             "conductance": conductances[label],
             "confidence": round(sure[label], 4),
             "typical": [str(data.ids[row].as_py()) for row in _typical(sample, label)],
+            "traits": traits[label],
             **({} if phases is None else {"phase": phases[label]}),
         }
         for label, size in enumerate(sizes)
@@ -133,6 +141,27 @@ def doubts(found: Diagnostics, settings: Settings, confidence: np.ndarray) -> li
     if (unsure := float((confidence < 0.5).mean())) > UNSURE_SHARE:
         said.append(f"{unsure:.0%} of the rows have a confidence under 0.5.")
     return said
+
+
+def _traits(sample: Sample, names: tuple[str, ...], sizes: np.ndarray) -> list[dict[str, float]]:
+    """The columns that set each cluster apart, with its mean there in standard deviations."""
+    if sample.points is None or len(names) != sample.points.shape[1]:
+        return [{} for _ in sizes]
+    drawn = np.bincount(sample.labels, minlength=len(sizes)).clip(1)
+    weights = (sizes / drawn)[sample.labels]
+    centred = sample.points - np.average(sample.points, 0, weights)
+    deviations = np.sqrt(np.average(centred**2, 0, weights))
+    varies = (np.ptp(centred, axis=0) > 0) & (deviations > 0)
+    means = np.zeros((len(sizes), len(names)))
+    np.add.at(means, sample.labels, centred / np.where(varies, deviations, np.inf))
+    return [
+        {
+            names[j]: round(mean[j], 1)
+            for j in np.argsort(-np.abs(mean))[:TRAITS]
+            if abs(mean[j]) > TRAIT_DEVIATIONS
+        }
+        for mean in means / drawn[:, None]
+    ]
 
 
 def _typical(sample: Sample, label: int) -> list[int]:

@@ -44,3 +44,19 @@ class ExactIndex:
                 found = wide.search(queries[again].astype(np.float64), count)
                 ids[again, :count], squares[again, :count] = found
         return ids[:, :count], squares[:, :count]
+
+
+def nearest_of(backend: Backend, count: int, *lists: tuple[Array, ...]) -> tuple[Array, ...]:
+    """Merge lists for the same queries. Each is columns (q, any); its last holds the distances."""
+    columns = [backend.xp.concatenate(parts, axis=1) for parts in zip(*lists, strict=True)]
+    return sorted_by(backend, columns[-1], *columns, count=count)
+
+
+def sorted_by(
+    backend: Backend, keys: Array, *columns: Array, count: int, stable: bool = True
+) -> tuple[Array, ...]:
+    """The first ``count`` entries in each row of the columns, in the order of the keys."""
+    xp = backend.xp
+    places = xp.argsort(keys, axis=1, kind="stable" if stable else None)[:, :count]
+    places = places + xp.arange(len(keys))[:, None] * keys.shape[1]
+    return tuple(column.take(places) for column in columns)

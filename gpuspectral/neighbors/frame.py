@@ -13,7 +13,11 @@ SAMPLE_ROWS = 256
 """Enough for a median and a typical distance; the search does not depend on their last digits."""
 
 FARTHEST = 1e12
-"""Wilder coordinates are clipped, in units of the typical one, so that their squares stay finite."""
+"""Wilder coordinates, in units of the typical one, are clipped so that squares stay finite."""
+
+PLAIN_SCALES, PLAIN_OFFSET = 2.0**10, 2.0
+"""Float32 data within this factor of unit size, and this many radii of the origin, is safe as it
+is. It is then searched in place."""
 
 FLOAT32_RESOLUTION = 1e-3
 """Neighbours nearer than this share of their norm drown in the rounding of float32 products."""
@@ -32,20 +36,27 @@ class Frame:
     def apply(self, backend: Backend, rows: Any, out: Array | None = None, first: int = 0) -> Array:
         """Bring rows into the frame. ``first`` is the number of the first row, for messages."""
         xp = backend.xp
-        block = backend.asarray(rows)
-        _require_finite(xp, block, first)
-        narrow = self.dtype == "float32" and np.can_cast(block.dtype, np.float32)
+        given = backend.asarray(rows)
+        narrow = self.dtype == "float32" and np.can_cast(given.dtype, np.float32)
         dtype = np.float32 if narrow and 1e-30 < self.scale < 1e30 else np.float64
-        with np.errstate(over="ignore"):
-            block = block.astype(dtype, copy=False)
+        with np.errstate(over="ignore", invalid="ignore"):
+            block = given.astype(dtype, copy=False)
             if self.metric == "cosine":
                 block = _directions(xp, block)
             block = block - backend.asarray(self.centre.astype(dtype))
             block *= dtype(self.scale)
+        if not _tame(block):
+            _require_finite(xp, given, first)
+            xp.clip(block, -FARTHEST, FARTHEST, out=block)
         if out is None:
-            out = xp.empty(block.shape, self.dtype)
-        out[...] = xp.clip(block, -FARTHEST, FARTHEST, out=block)
+            return xp.ascontiguousarray(block, self.dtype)
+        out[...] = block
         return out
+
+    def keeps(self, block: Array) -> bool:
+        """Whether these rows are in the frame as they stand."""
+        plain = (self.metric, self.scale, self.dtype) == ("euclidean", 1, "float32")
+        return plain and block.dtype == np.float32 and not self.centre.any() and _tame(block)
 
 
 def fit_frame(data: Any, metric: str) -> Frame:
@@ -62,6 +73,9 @@ def fit_frame(data: Any, metric: str) -> Frame:
         unit = typical[len(typical) // 2] if len(typical) else np.abs(centre).max()
         scale = 2.0 ** -int(np.clip(np.frexp(unit)[1], -1000, 1000))
         sample = np.clip(sample * scale, -FARTHEST, FARTHEST)
+        offset = np.clip(centre * scale, -FARTHEST, FARTHEST)
+    if metric == "euclidean" and data.dtype == np.float32 and _is_plain(sample, offset, scale):
+        return Frame(metric, np.zeros_like(centre), 1.0, "float32")
     return Frame(metric, centre, scale, "float32" if _float32_resolves(sample) else "float64")
 
 
@@ -70,6 +84,20 @@ def sample_rows(rows: int, size: int, seed: int = 0) -> np.ndarray:
     if rows <= size:
         return np.arange(rows)
     return np.sort(np.random.default_rng(seed).choice(rows, size, replace=False))
+
+
+def _is_plain(centred: np.ndarray, offset: np.ndarray, scale: float) -> bool:
+    radius = np.sqrt(np.median(np.einsum("ij,ij->i", centred, centred)))
+    return (
+        1 / PLAIN_SCALES <= scale <= PLAIN_SCALES
+        and bool(np.linalg.norm(offset) <= PLAIN_OFFSET * radius)
+        and _float32_resolves(centred + offset)
+    )
+
+
+def _tame(block: Array) -> bool:
+    """Whether no value is NaN, infinite or wild."""
+    return not block.size or bool((block.min() >= -FARTHEST) & (block.max() <= FARTHEST))
 
 
 def _float32_resolves(sample: np.ndarray) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -39,6 +40,10 @@ class Projection:
     def apply(self, backend: Backend, points: Array) -> Array:
         return points if self.basis is None else backend.matmul(points, self.basis)
 
+    def moved(self, move: Callable[[Array], Array]) -> Projection:
+        """The same projection on another device."""
+        return self if self.basis is None else Projection(move(self.basis), self.candidates)
+
 
 def choose_projection(
     backend: Backend, points: Array, reference: Reference, count: int
@@ -53,7 +58,8 @@ def choose_projection(
 
     basis = _principal_directions(backend, points, sizes[-1])
     pool = reference.ids[:TRIAL_QUERIES]
-    steps = points[pool] - reference.queries[:TRIAL_QUERIES, None, :]
+    steps = points[pool.ravel()].reshape(*pool.shape, dim)
+    steps -= reference.queries[:TRIAL_QUERIES, None, :]
     squares = backend.matmul(steps.reshape(-1, dim), basis) ** 2
     prefixes = backend.asarray(np.arange(sizes[-1])[:, None] < sizes, points.dtype)
     projected = backend.matmul(squares, prefixes).reshape(*pool.shape, len(sizes))

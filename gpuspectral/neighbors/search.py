@@ -1,4 +1,4 @@
-"""Choose a search, tune it until its measured recall is high enough, and run it."""
+"""Choose a search, tune it until its measured recall is high enough, and run it in one piece."""
 
 from __future__ import annotations
 
@@ -7,18 +7,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpuspectral.backends import Array, Backend, to_host
+from gpuspectral.backends import Array, Backend
 from gpuspectral.neighbors.base import Index, Reference
 from gpuspectral.neighbors.cells import CellIndex
-from gpuspectral.neighbors.exact import ExactIndex
-from gpuspectral.neighbors.frame import sample_rows
+from gpuspectral.neighbors.exact import ExactIndex, nearest_of
+from gpuspectral.neighbors.projection import Projection, choose_projection
+from gpuspectral.neighbors.rows import Rows
+from gpuspectral.neighbors.store import even_starts, slices
+from gpuspectral.neighbors.tuning import REFERENCE_QUERIES, pool_size, reference_rows, tune
 from gpuspectral.progress import advance
-
-RECALL = 0.95
-"""The least share of true neighbours that an approximate search must find."""
-
-REFERENCE_QUERIES = 256
-"""Measures recall to about 0.005."""
 
 EXACT_WORK = 3e9
 """Multiply-adds up to which an exact search ends sooner than an index is built and tuned."""
@@ -71,12 +68,15 @@ class Searcher:
         return 2 * self.points.itemsize * self.points.shape[1] + 64 * self.count + 16 * self.effort
 
 
-def find_neighbors(backend: Backend, points: Array, count: int, method: str = "auto") -> Neighbors:
+def find_neighbors(
+    backend: Backend, points: Rows | Array, count: int, method: str = "auto"
+) -> Neighbors:
     """The ``count`` nearest others of each of the distinct points (m, d), for ``count < m``."""
     xp = backend.xp
     if not count:
         alone = xp.zeros((1, 0), np.int32)
         return Neighbors(xp.zeros(1, np.int32), alone, alone.astype(np.float32), 1.0, "exact")
+    points = points[:]
     searcher = build_searcher(backend, points, count + 1, method)
     order = searcher.index.order
     vertex = invert(backend, order)
@@ -94,46 +94,60 @@ def find_neighbors(backend: Backend, points: Array, count: int, method: str = "a
 
 
 def nearest_points(
-    backend: Backend, points: Array, queries: Array, count: int
+    backend: Backend, points: Rows | Array, queries: Array, count: int
 ) -> tuple[Array, Array]:
     """The ``count <= m`` nearest of the points to other queries: rows and squared distances."""
-    searcher = build_searcher(backend, points, count, queries=queries)
-    found = backend.map_blocks(
-        lambda part: searcher.search(queries[part]), len(queries), searcher.row_bytes, large=True
-    )
-    ids, squares = (backend.xp.concatenate(pieces) for pieces in zip(*found, strict=True))
-    return ids, squares
+
+    def among(piece: slice) -> tuple[Array, Array]:
+        most = min(count, piece.stop - piece.start)
+        searcher = build_searcher(backend, points[piece], most, queries=queries)
+        found = backend.map_blocks(
+            lambda at: searcher.search(queries[at]), len(queries), searcher.row_bytes, large=True
+        )
+        ids, squares = (backend.xp.concatenate(parts) for parts in zip(*found, strict=True))
+        return ids + piece.start, squares
+
+    first, *others = slices(even_starts(len(points), getattr(points, "piece_rows", len(points))))
+    best = among(first)
+    for piece in others:
+        ids, squares = nearest_of(backend, count, best, among(piece))
+        best = ids, squares
+    return best
 
 
-def build_searcher(
-    backend: Backend, points: Array, count: int, method: str = "auto", queries: Array | None = None
-) -> Searcher:
-    """The fastest search that reaches ``RECALL`` on the queries, by default the points themselves."""
+def resolve_method(backend: Backend, method: str, queries: int, rows: int, dim: int) -> str:
+    """``"tree"`` or ``"exact"`` where one of them should serve, and else ``method`` as it is."""
     if method not in ("auto", "exact", "cells", *backend.searches):
         raise ValueError(
             f"The neighbor search {method!r} does not run on {backend.name}: 'tree' needs the CPU, "
             "and 'faiss' needs CUDA with faiss-gpu (the cuda12 extra)."
         )
-    rows, dim = points.shape
-    few = method in ("auto", "exact") and dim <= TREE_DIMENSIONS
-    if method == "tree" or (few and "tree" in backend.searches):
+    if method in ("auto", "exact") and dim <= TREE_DIMENSIONS and "tree" in backend.searches:
+        return "tree"
+    small = queries * rows * (dim + 16) <= EXACT_WORK or queries <= 8 * REFERENCE_QUERIES
+    return "exact" if method == "auto" and small and "faiss" not in backend.searches else method
+
+
+def build_searcher(
+    backend: Backend, points: Array, count: int, method: str = "auto", queries: Array | None = None
+) -> Searcher:
+    """The fastest search that reaches ``RECALL`` on the queries, or on the points themselves."""
+    own = queries is None
+    queries = points if queries is None else queries
+    method = resolve_method(backend, method, len(queries), *points.shape)
+    if method == "tree":
         from gpuspectral.neighbors.tree import TreeIndex
 
         return Searcher(backend, points, TreeIndex(points), count)
-
     exact = Searcher(backend, points, ExactIndex(backend, points), count)
-    own = queries is None
-    queries = points if queries is None else queries
-    small = len(queries) * rows * (dim + 16) <= EXACT_WORK or len(queries) <= 8 * REFERENCE_QUERIES
-    if method == "exact" or (method == "auto" and small and "faiss" not in backend.searches):
+    if method == "exact":
         return exact
 
-    sample = queries[backend.asarray(sample_rows(len(queries), REFERENCE_QUERIES, seed=2))]
-    reference = Reference(sample, *exact.index.search(sample, min(rows, 48 + 2 * count), 0))
+    sample = queries[backend.asarray(reference_rows(*queries.shape))]
+    reference = Reference(sample, *exact.index.search(sample, pool_size(len(points), count), 0))
     for index in _indexes(backend, points, reference, count, method):
-        tuned = _tune(backend, points, index, reference, count, own)
-        if tuned is not None:
-            return tuned
+        if tuned := tune(index, reference, count, own):
+            return Searcher(backend, points, index, count, *tuned)
     return exact
 
 
@@ -165,32 +179,7 @@ def _indexes(
         index = faiss_index(backend, points, count)
         if index is not None:
             yield index
-    yield CellIndex(backend, points, reference, count)
-
-
-def _tune(
-    backend: Backend, points: Array, index: Index, reference: Reference, count: int, own: bool
-) -> Searcher | None:
-    """The least effort whose recall is two standard errors above ``RECALL``, if there is one."""
-    # By distance, so that a tie counts as a hit. A point finding itself does not count.
-    limit = to_host(reference.squares[:, count - 1 : count]) * (1 + 1e-5)
-
-    def attempt(effort: int) -> Searcher | None:
-        squares = to_host(index.search(reference.queries, count, effort)[1])
-        hits = (squares <= limit)[:, int(own and count > 1) :].mean(axis=1)
-        if hits.mean() - 2 * hits.std() / np.sqrt(len(hits)) < RECALL:
-            return None
-        return Searcher(backend, points, index, count, effort, float(hits.mean()))
-
-    low, high = 2, min(8, index.most_effort)
-    while (best := attempt(high)) is None:
-        if high >= index.most_effort:
-            return None
-        low, high = high, min(2 * high, index.most_effort)
-    while high - low > max(1, high // 8):
-        middle = (low + high) // 2
-        if (tuned := attempt(middle)) is None:
-            low = middle
-        else:
-            best, high = tuned, middle
-    return best
+    projection = choose_projection(backend, points, reference, count)
+    yield CellIndex(backend, points, projection, count)
+    if projection.basis is not None:
+        yield CellIndex(backend, points, Projection(None, count + 1), count)

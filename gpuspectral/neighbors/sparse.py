@@ -13,7 +13,7 @@ from scipy import sparse
 from gpuspectral.backends import Array, Backend, Matrix, is_sparse, to_host
 from gpuspectral.neighbors.frame import FARTHEST, Frame, sample_rows
 from gpuspectral.neighbors.postings import PostingIndex
-from gpuspectral.neighbors.search import RECALL, REFERENCE_QUERIES
+from gpuspectral.neighbors.tuning import RECALL, REFERENCE_QUERIES
 
 NARROW = 64
 DENSE_SHARE = 1 / 16
