@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
 
 from gpuspectral.backends.base import Array
 from gpuspectral.backends.cpu.lanes import (
     LANES,
+    equal_bits,
     load,
+    load_eight,
     load_first,
     loop,
     multiply_add,
@@ -38,7 +41,7 @@ def multiply_rows(
     """Rows of ``a * (matrix @ x) + b * x + c * z``. A factor has n values, one, or none."""
     width = x.shape[1]
     last = np.uint64(len(indices) - 1)
-    zero = x.dtype.type(0)
+    zero, nothing = x.dtype.type(0), range(np.uint64(0))
     for row in range(first, stop):
         entries = range(np.uint64(indptr[row]), np.uint64(indptr[row + 1]))
         for_sum = a[np.uint64(min(row, len(a) - 1))]
@@ -56,7 +59,10 @@ def multiply_rows(
             span = min(width - column, 4 * LANES)
             tail = (span - 1) // LANES * LANES
             one = two = three = rest = splat(zero)
-            for entry in entries:
+            for entry in entries if width == 8 else nothing:  # The usual width for few clusters.
+                prefetch(x, indices[min(entry + np.uint64(LOOK_AHEAD), last)] * 8)
+                rest = multiply_add(splat(data[entry]), load_eight(x, indices[entry] * 8), rest)
+            for entry in nothing if width == 8 else entries:
                 coming = indices[min(entry + np.uint64(LOOK_AHEAD), last)] * width + column
                 prefetch(x, coming + span - 1)
                 prefetch(x, coming + tail)
@@ -138,8 +144,12 @@ def find_reverse(ids: Array, ranks: Array, first: int, stop: int) -> None:
             prefetch(ids, ids[min(row + 2, stop - 1), slot] * width)
             other = ids[row, slot]
             rank = width
-            for place in range(np.uint64(width if other >= 0 else 0)):
-                rank = min(rank, np.int64(place) if ids[np.uint32(other), place] == row else width)
+            for place in range(0, width if other >= 0 else 0, LANES):
+                listed = load_first(ids, other * width + place, width - place)
+                hits = equal_bits(listed, splat(np.int32(row)))
+                if hits or width <= LANES:  # No branch on the data in the usual, short lists.
+                    rank = place + trailing_zeros(hits)
+                    break
             ranks[row, slot] = rank if rank < width else -1
 
 

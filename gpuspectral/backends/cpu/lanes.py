@@ -122,6 +122,14 @@ def store(builder: Any, data: Any, offset: Any, lanes: Any) -> None:
     builder.store(lanes, _address(builder, data, offset), align=1)
 
 
+@_operation(lambda array, offset: Lanes(array.dtype))
+def load_eight(builder: Any, data: Any, offset: Any) -> Any:
+    """Eight values, repeated across the lanes."""
+    vector = ir.VectorType(data.type.pointee, 8)
+    low = builder.load(builder.bitcast(builder.gep(data, [offset]), vector.as_pointer()), align=1)
+    return builder.shuffle_vector(low, low, _indices(lane % 8 for lane in range(LANES)))
+
+
 @_operation(lambda array, offset, count: Lanes(array.dtype))
 def load_first(builder: Any, data: Any, offset: Any, count: Any) -> Any:
     """Read at most ``count`` values; the other lanes are zero."""
@@ -177,6 +185,13 @@ def total(builder: Any, lanes: Any) -> Any:
 def less_bits(builder: Any, left: Any, right: Any) -> Any:
     """An integer whose bit i says whether ``left[i] < right[i]``."""
     bits = builder.bitcast(builder.fcmp_ordered("<", left, right), ir.IntType(LANES))
+    return builder.zext(bits, ir.IntType(64))
+
+
+@_operation(lambda *kinds: types.int64)
+def equal_bits(builder: Any, left: Any, right: Any) -> Any:
+    """For integers: bit i says whether ``left[i] == right[i]``."""
+    bits = builder.bitcast(builder.icmp_signed("==", left, right), ir.IntType(LANES))
     return builder.zext(bits, ir.IntType(64))
 
 
