@@ -15,12 +15,13 @@ from gpuspectral.graph.build import build_graph
 from gpuspectral.graph.distances import smallest_entries
 from gpuspectral.neighbors import sparse
 from gpuspectral.neighbors.frame import Frame
+from gpuspectral.neighbors.rows import Rows
 from gpuspectral.neighbors.search import nearest_points
 from gpuspectral.settings import KERNELS, NEIGHBOR_AFFINITIES, Settings
 from gpuspectral.voting import VOTERS, vote_weights
 
 LINKS = 32
-"""The strongest affinities that vote. With all of a wide kernel's, the largest cluster would win."""
+"""The strongest affinities that vote. With all of them, a large cluster would always win."""
 
 
 @dataclass(frozen=True)
@@ -80,19 +81,24 @@ def fitted_points(backend: Backend, graph: Graph) -> FittedPoints:
     assert points is not None and neighbors is not None
     if graph.features is not None:
         return FittedPoints(points.frame, graph.features[to_host(neighbors.order)])
-    row_bytes = points.values.shape[1] * np.dtype(points.frame.dtype).itemsize
-    if (needed := graph.size * row_bytes) > 1 << 26 and needed > free_host_memory():
+    return FittedPoints(points.frame, host_copy(backend, points.values, neighbors.order))
+
+
+def host_copy(backend: Backend, points: Rows | Array, order: Array | None = None) -> np.ndarray:
+    """``points[order]`` on the host, read block by block."""
+    row_bytes = points.shape[1] * points.dtype.itemsize
+    if (needed := len(points) * row_bytes) > 1 << 26 and needed > free_host_memory():
         raise TooLargeError(
             f"A model holds every distinct fitted row, here {needed / 2**30:,.1f} GiB, which is "
             "more than the free memory. Fit a sample of the rows, and predict the rest."
         )
-    values = np.empty(points.values.shape, points.frame.dtype)
+    values = np.empty(points.shape, points.dtype)
 
     def copy(part: slice) -> None:
-        values[part] = to_host(points.values.take(neighbors.order[part], axis=0))
+        values[part] = to_host(points[part if order is None else order[part]])
 
     backend.map_blocks(copy, len(values), 4 * row_bytes)
-    return FittedPoints(points.frame, values)
+    return values
 
 
 def given_voters(backend: Backend, matrix: Any, distances: bool) -> tuple[Array, Array]:

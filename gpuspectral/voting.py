@@ -18,7 +18,7 @@ VOTERS = 10
 """Enough to outvote a stray label; more would swamp small clusters."""
 
 DOUBT = 0.05
-"""In a graph, this share of a cluster's mean degree votes for no label, so weak links say little."""
+"""This share of a cluster's mean degree votes for no label, so that weak links say little."""
 
 TINY = 1e-30
 

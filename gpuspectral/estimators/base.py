@@ -13,14 +13,22 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from gpuspectral.backends import Array, Backend, Matrix, get_backend, is_on_gpu, is_sparse, to_host
 from gpuspectral.errors import require
-from gpuspectral.extension import first_rows
+from gpuspectral.extension import first_rows, host_copy
 from gpuspectral.graph.base import Graph
 from gpuspectral.graph.components import from_edges, rows_of_entries
 from gpuspectral.graph.kernels import kernel_matrix
-from gpuspectral.inputs import as_table
+from gpuspectral.inputs import as_table, is_dask
+from gpuspectral.neighbors.frame import sample_rows
+from gpuspectral.neighbors.rows import Rows
 from gpuspectral.settings import GIVEN_AFFINITIES, Settings
 
 T = TypeVar("T")
+
+COPIED_BYTES = 1 << 26
+"""Points up to this size are copied after a fit. Larger ones are read from X again when needed."""
+
+WITNESSES = 16
+"""The rows of a large X that are kept, to notice if it has been changed since the fit."""
 
 
 class GraphEstimator(BaseEstimator):
@@ -38,6 +46,7 @@ class GraphEstimator(BaseEstimator):
     _given: Any
     """The caller's own affinity matrix, if there was one."""
 
+    _witnesses: np.ndarray | None
     _on_gpu: bool
     _dtype: Any
     _made: dict[str, Any]
@@ -73,10 +82,28 @@ class GraphEstimator(BaseEstimator):
     def _keep(
         self, table: Any, backend: Backend, settings: Settings, graph: Graph, weights: Matrix
     ) -> None:
+        self._witnesses = None
+        if graph.points is not None and isinstance(view := graph.points.values, Rows):
+            with backend.active():
+                if view.fits and np.prod(view.shape) * view.dtype.itemsize <= COPIED_BYTES:
+                    graph = replace(graph, points=replace(graph.points, values=view[:].copy()))
+                elif not is_dask(table):
+                    self._witnesses = _witnesses(view)
         self._device, self._settings, self._graph = backend.name, settings, graph
         self._weights, self._on_gpu, self._made = weights, is_on_gpu(table), {}
         self._given = table if settings.affinity in ("precomputed", "directed") else None
         self._dtype = np.float32 if table.dtype == np.float32 else np.float64
+
+    def _require_unchanged(self) -> None:
+        """Call before the fitted points are read again."""
+        if self._witnesses is None or self._graph.points is None:
+            return
+        with self._backend().active():
+            if not np.array_equal(self._witnesses, _witnesses(self._graph.points.values)):
+                raise ValueError(
+                    "X has been changed since the fit, and was too large to be copied then. Fit "
+                    "again, on a copy if X must change."
+                )
 
     def _backend(self) -> Backend:
         return get_backend(self._device, self._settings.threads)
@@ -87,7 +114,7 @@ class GraphEstimator(BaseEstimator):
             backend = self._backend()
             with backend.active():
                 self._made[name] = make(backend)
-        return self._made[name]  # type: ignore[no-any-return]
+        return self._made[name]
 
     def _deliver(self, result: Any) -> Any:
         return deliver(result, self._on_gpu)
@@ -115,7 +142,8 @@ class GraphEstimator(BaseEstimator):
         """Everything on the host and no client, so that any machine can load it."""
         state = dict(super().__getstate__(), client=None)
         if self.__sklearn_is_fitted__():
-            state |= {"_device": "cpu", "_on_gpu": False, "_made": {}}
+            self._require_unchanged()
+            state |= {"_device": "cpu", "_on_gpu": False, "_witnesses": None, "_made": {}}
             moved: dict[int, Any] = {}
             with self._backend().active():
                 return {name: _hosted(value, moved) for name, value in state.items()}
@@ -166,11 +194,17 @@ def has_true_gaps(table: Any, settings: Settings) -> bool:
     return settings.affinity in ("auto", "nearest_neighbors", *GIVEN_AFFINITIES)
 
 
+def _witnesses(points: Rows) -> np.ndarray:
+    return np.array(to_host(points[sample_rows(len(points), WITNESSES)]))
+
+
 def _hosted(value: Any, moved: dict[int, Any]) -> Array:
     """A stage's result with its arrays on the host. What was shared stays shared."""
     if id(value) not in moved:
         if isinstance(value, Settings):
             twin: Any = replace(value, client=None, device="cpu")
+        elif isinstance(value, Rows):
+            twin = host_copy(value.backend, value)
         elif is_dataclass(value) and not isinstance(value, type):
             parts = {f.name: _hosted(getattr(value, f.name), moved) for f in fields(value)}
             twin = replace(value, **parts)

@@ -158,6 +158,7 @@ class SpectralClustering(ClusterMixin, GraphEstimator):
         Keywords for the later stages, such as ``assign_labels``, may change too.
         """
         check_is_fitted(self)
+        self._require_unchanged()
         if early := keywords.keys() - set(LATER_KEYWORDS):
             raise ValueError(f"{min(early)} cannot change without a new graph: call fit again.")
         if n_clusters != "auto":
@@ -179,11 +180,15 @@ class SpectralClustering(ClusterMixin, GraphEstimator):
         table = self._read(X, fitting=False)
         settings = self._settings
         if has_features(settings):
-            fitted = self._once("model", lambda b: model.Model.from_result(self._result(b)))
+            fitted = self._once("model", self._model)
             answer = model.predict(fitted, table, self._device, settings.threads)
         else:
             answer = self._predict_by_links(table)
         return answer if return_confidence else answer[0]
+
+    def _model(self, backend: Backend) -> model.Model:
+        self._require_unchanged()
+        return model.Model.from_result(self._result(backend))
 
     def _predict_by_links(self, table: Any) -> tuple[Array, Array]:
         settings, backend, links = self._settings, self._backend(), table
@@ -245,7 +250,7 @@ class SpectralClustering(ClusterMixin, GraphEstimator):
     def __copy__(self) -> Self:
         """Share the stages where they are. Pickling would bring them to the host."""
         twin = object.__new__(type(self))
-        vars(twin).update(vars(self))
+        twin.__dict__ = dict(vars(self))
         return twin
 
 

@@ -142,6 +142,7 @@ class SpectralEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Graph
         return extension.given_voters(backend, table, distances)
 
     def _fitted_points(self, backend: Backend) -> tuple[extension.FittedPoints, Array]:
+        self._require_unchanged()
         graph = extension.neighborhoods(backend, self._graph, self._settings)
         return extension.fitted_points(backend, graph), extension.first_rows(backend, graph)
 
@@ -195,8 +196,11 @@ def embed(
     )
     vectors = spectrum.vectors.astype(np.float64)
     pieces = connected_components(backend, graph.weights)[1]
-    if (null := min(pieces, int((spectrum.values == 0).sum()))) > 1:
-        vectors[:, :null] = _constant_first(backend, vectors[:, :null], laplacian.mass)
+    closed = laplacian.leak == 0
+    if (null := min(pieces - int((~closed).sum()), count)) > 1:
+        # The solver gives a vector for each piece. Make the first level, and the others contrasts.
+        level = (xp.sqrt(laplacian.mass) * closed)[:, None]
+        vectors[:, :null] = xp.linalg.qr(xp.hstack([level, vectors[:, : null - 1]]))[0]
     if normalized:
         unit = graph.unit or 1.0  # Zero, if every similarity is below the range of float64.
         vectors /= (xp.sqrt(laplacian.mass) * unit**0.5)[:, None]
@@ -206,13 +210,6 @@ def embed(
     )
     values = spectrum.values[int(drop_first) : count] * (1 if normalized else heaviest * graph.unit)
     return vectors.take(graph.vertex_of_row, axis=0), values, pieces
-
-
-def _constant_first(backend: Backend, indicators: Array, mass: Array) -> Array:
-    """Turn the components' vectors so that the first is level, and the others tell them apart."""
-    heights = to_host(backend.gram(indicators, backend.xp.sqrt(mass)[:, None]))
-    turn = np.linalg.qr(np.hstack([heights, np.eye(len(heights))[:, :-1]]))[0]
-    return backend.matmul(indicators, backend.asarray(turn))
 
 
 def _whole_matrix(affinity: Callable[[Any], Any], table: Any) -> Any:

@@ -79,4 +79,4 @@ def to_threads(n_jobs: Any) -> int | None:
         raise ValueError(f"n_jobs must be None, or a whole number other than 0, not {n_jobs!r}.")
     if n_jobs in (None, -1):
         return None
-    return int(n_jobs if n_jobs > 0 else effective_n_jobs(n_jobs))
+    return int(n_jobs) if int(n_jobs) > 0 else int(effective_n_jobs(n_jobs))

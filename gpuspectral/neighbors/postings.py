@@ -85,7 +85,7 @@ def _parts(matrix: Matrix) -> tuple[Array, Array, Array]:
 
 
 @numba.njit(cache=True, nogil=True)
-def _replace_top(ids: Array, keys: Array, size: int, item: int, key: float) -> None:
+def _replace_top(ids: Array, keys: Array, size: int, item: Array, key: float) -> None:
     """In a heap with its largest key on top, put an item in the place of the top one."""
     place = 0
     while 2 * place + 1 < size:
