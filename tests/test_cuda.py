@@ -105,7 +105,7 @@ class Foreign:
     ids=["cupy", "column-major", "dlpack", "cupy sparse"],
 )
 def test_device_data_gives_device_results_and_is_left_alone(cuda, job, dress):
-    data, truth = JOBS[job](400)
+    data, _ = JOBS[job](400)
     moved = upload(cuda, data)
     affinity = "precomputed" if is_sparse(data) else "auto"
     model = gs.SpectralClustering(4, affinity=affinity, device="cuda", random_state=0)

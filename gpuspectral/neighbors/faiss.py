@@ -69,6 +69,7 @@ class FaissIndex:
             self._index = faiss.GpuIndexIVFFlat(
                 self._resources, self._router, dim, len(centres), faiss.METRIC_L2, config
             )
+            self._index.reserveMemory(rows)  # or every list is reallocated as it grows
             self._index.add_c(rows, self._floats(self.points))
 
     def search(

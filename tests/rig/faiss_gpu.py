@@ -33,6 +33,9 @@ class GpuIndex:
         assert config.device == 0 and index.is_trained
         self.cpu, self.add_c = index, index.add_c
 
+    def reserveMemory(self, rows):
+        assert type(rows) is int and isinstance(self.cpu, faiss.IndexIVF)
+
     def search_c(self, rows, queries, count, distances, ids, parameters):
         assert 0 < count <= MOST_SELECTED
         assert parameters is None or 0 < parameters.nprobe <= MOST_SELECTED
