@@ -138,7 +138,7 @@ def call(name, twin, function, args, kwargs):
     is_view = is_view and any(np.may_share_memory(result, array) for array in inputs)
     if name not in NO_LAUNCH and not is_view:
         inner = args[0].shape[-1] if name in ("matmul", "dot") and np.ndim(args[0]) else 0
-        record([inputs, result], 2 * inner * result.size or None)
+        record([inputs, result], 2 * inner * result.size if inner else None)
     counts["syncs"] += name in SYNCING or (name == "where" and len(args) == 1)
     counts["syncs"] += name == "bincount"  # for its check, and again for its length
     counts["syncs"] += 2 * (name == "repeat" and isinstance(given["repeats"], ndarray))
