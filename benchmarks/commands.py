@@ -5,10 +5,8 @@ A race writes its files into the current folder.
 
 from __future__ import annotations
 
-import os
 import subprocess
 import sys
-import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -18,7 +16,7 @@ import numpy as np
 import pandas as pd
 from scipy import io, sparse
 
-from benchmarks.workloads import communities, flow_cycle, rings, sheets
+from benchmarks.workloads import communities, flow_cycle, sheets
 
 K = 6
 SIZES = (1000, 30_000)
@@ -83,15 +81,15 @@ FLOW = (
 )
 
 
-def python(*arguments: str, **environment: str) -> None:
+def python(*arguments: str) -> None:
     command = [sys.executable, *arguments]
-    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | environment)
+    done = subprocess.run(command, capture_output=True, text=True)
     if done.returncode:
         raise RuntimeError(f"{command} failed: {done.stderr}")
 
 
-def gpuspectral(line: str, **environment: str) -> None:
-    python("-m", "gpuspectral", *line.split(), **environment)
+def gpuspectral(line: str) -> None:
+    python("-m", "gpuspectral", *line.split())
 
 
 def write(file: str, data: Any) -> None:
@@ -126,18 +124,6 @@ def job(
     return Feature(f"command {name}", f"pandas, {peer}", SIZES, race)
 
 
-def start_up(name: str, line: str, fresh: bool = False) -> Feature:
-    def run() -> None:
-        with tempfile.TemporaryDirectory() as empty:
-            gpuspectral(line, **({"NUMBA_CACHE_DIR": empty} if fresh else {}))
-
-    def race(n: int) -> Race:
-        write("points.csv", rings(n)[0])
-        return Race(run, partial(python, "-c", "import sklearn.cluster"))
-
-    return Feature(f"start-up, {name}", "import sklearn.cluster", (20_000,), race)
-
-
 def features() -> Iterator[Feature]:
     """Each ``cluster`` job writes its report too, which the peers do not."""
     line = f"cluster -k {K} -o out"
@@ -152,8 +138,3 @@ def features() -> Iterator[Feature]:
     yield job("bisect", "graph.csv", "bisect -o out.csv", "ARPACK", BISECT)
     yield job("rank", "graph.csv", "rank -o out.csv", "NetworkX", RANK)
     yield job("walk", "graph.csv", "walk -o out.csv --start 0 --steps 50", "SciPy", WALK)
-
-    line = "cluster points.csv -k 3 -o out --device cpu"
-    yield start_up("--help", "--help")
-    yield start_up("rings", line)
-    yield start_up("rings on the first run after an install", line, fresh=True)

@@ -161,7 +161,7 @@ def timed(task: Callable[[], Any], truth: np.ndarray | None) -> tuple[float, str
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("words", nargs="*", help="such as: affinity labels command start-up")
+    parser.add_argument("words", nargs="*", help="such as: affinity labels command")
     words = parser.parse_args().words or [""]
     features = [*python_features(), *commands.features()]
     chosen = [feature for feature in features if any(word in feature.name for word in words)]
@@ -169,7 +169,7 @@ def main() -> None:
         parser.error("the features are: " + "; ".join(feature.name for feature in features))
 
     warnings.simplefilter("ignore")
-    ours().fit(points(MANY[1])[0])  # Loads the compiled loops, which "start-up" times apart.
+    ours().fit(points(MANY[1])[0])  # Loads the compiled loops: startup.py times that.
     print(header("Feature", "Rows", "Ours, s", "Peer, s", "Peer / ours", "ARI", "Peer's", "Peer"))
     for feature in chosen:
         for rows in feature.sizes:

@@ -14,7 +14,7 @@ from benchmarks.workloads import communities, rings, sheets
 from gpuspectral.backends import get_backend, is_on_gpu, is_sparse, to_host
 from gpuspectral.eigen.lobpcg import lobpcg
 from gpuspectral.eigen.multilevel import build_hierarchy, preconditioner
-from gpuspectral.eigen.ritz import Goal, random_block, rayleigh_ritz
+from gpuspectral.eigen.ritz import Goal, random_block
 from gpuspectral.graph.laplacian import normalized_laplacian
 from gpuspectral.pipeline import cluster
 from gpuspectral.settings import Settings
@@ -140,10 +140,10 @@ def test_a_solver_iteration_waits_for_the_device_twice(standin):
     backend, rng = get_backend("cuda"), np.random.default_rng(0)
     laplacian = normalized_laplacian(backend, upload(backend, communities(600, 4)[0]))
     cycle = preconditioner(build_hierarchy(laplacian, 8))
-    values, start = rayleigh_ritz(laplacian, random_block(laplacian, 8, rng), 8, rng)
+    start = random_block(laplacian, 8, rng)
 
     def syncs(iterations):
-        solve = partial(lobpcg, laplacian, values, start.copy(), cycle, Goal(4, 0, 0), iterations)
+        solve = partial(lobpcg, laplacian, start.copy(), cycle, Goal(4, 0, 0), iterations, rng)
         return counted(standin, solve)["syncs"]
 
     syncs(0)  # Each matrix is measured once.
