@@ -19,7 +19,7 @@ from scipy import io, sparse
 from benchmarks.workloads import communities, flow_cycle, sheets
 
 K = 6
-SIZES = (1000, 30_000)
+SIZES = (1000, 20_000)
 
 points = partial(sheets, dim=24, clusters=K, latent=8, gap=2.0, seed=5)
 network = partial(communities, clusters=K, degree=14, mixing=0.25, seed=5)

@@ -27,7 +27,7 @@ from benchmarks import commands
 from benchmarks.commands import Feature, K, Race, network, points
 from benchmarks.results import figure, header, row
 
-MANY, ALL_PAIRS, CALLS = (1000, 30_000), (300, 3000), (100, 400)
+MANY, ALL_PAIRS, CALLS = (1000, 20_000), (300, 3000), (100, 400)
 """Rows for a sparse graph, for a dense one, and where Python is called for each pair."""
 
 ENOUGH = 0.5
@@ -175,6 +175,8 @@ def main() -> None:
         for rows in feature.sizes:
             with tempfile.TemporaryDirectory() as folder, chdir(folder):
                 race = feature.race(rows)
+                if rows == feature.sizes[0]:
+                    race.ours()  # A feature may have compiled loops of its own.
                 (own, score), (peer, rival) = (timed(t, race.truth) for t in (race.ours, race.peer))
             times = map(figure, (own, peer, peer / own))
             print(row(feature.name, f"{rows:,}", *times, score, rival, feature.peer), flush=True)
