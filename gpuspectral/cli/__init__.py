@@ -1,5 +1,6 @@
 """The ``gpuspectral`` command. Nothing heavy is imported until a command needs it."""
 
+import gc
 import sys
 import warnings
 from collections.abc import Sequence
@@ -41,4 +42,6 @@ def run(arguments: Sequence[str]) -> int:
 
 def main() -> NoReturn:
     end_at_once()
-    sys.exit(run(sys.argv[1:]))
+    code = run(sys.argv[1:])
+    gc.freeze()  # collecting the libraries' objects at exit takes a tenth of a small job
+    sys.exit(code)

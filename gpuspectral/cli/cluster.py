@@ -6,7 +6,7 @@ from dataclasses import fields, replace
 
 import numpy as np
 
-from gpuspectral import pipeline
+from gpuspectral import memory, pipeline
 from gpuspectral.backends import Backend, get_backend, to_host
 from gpuspectral.cli import files
 from gpuspectral.cli.arguments import UsageError
@@ -22,6 +22,7 @@ from gpuspectral.io.resume import SavedSearch
 from gpuspectral.io.tables import listed
 from gpuspectral.labels.assign import check_settings
 from gpuspectral.model import Model, confidence
+from gpuspectral.neighbors.cluster import connect
 from gpuspectral.settings import GIVEN_AFFINITIES, Settings
 
 
@@ -37,9 +38,7 @@ def cluster(options: Namespace) -> None:
 
     seconds: dict[str, float] = {}
     with ExitStack() as stack:
-        if options.scheduler:
-            from gpuspectral.neighbors.cluster import connect
-
+        if options.scheduler is not None:
             settings = replace(settings, client=stack.enter_context(connect(options.scheduler)))
         with step("read", seconds):
             source = files.source(options)
@@ -71,6 +70,7 @@ def cluster(options: Namespace) -> None:
         if options.save_model:
             saved = SavedModel(Model.from_result(result), data.recipe, numbers)
             writers["model.npz"] = model_writer(saved)
+    report["settings"]["scheduler"] = options.scheduler
     report |= {"seconds": seconds | result.seconds, "search_reused": search.reused, "files": names}
     with tidying():
         folder.publish(out, writers, folder.json_writer(report))
@@ -101,8 +101,6 @@ def _settings(options: Namespace) -> Settings:
 
 
 def _describe(data: Input, settings: Settings, backend: Backend) -> None:
-    from gpuspectral import memory
-
     matrix, recipe = data.matrix, data.recipe
     show(f"Read {data.path}: {data.summary}.")
     if recipe.id_column is not None:
@@ -113,7 +111,8 @@ def _describe(data: Input, settings: Settings, backend: Backend) -> None:
         show(f"Left out as {reason}: {listed(names, 100)}")
     for doubt in data.doubts:
         show(f"Doubt: {doubt}")
-    needed = memory.estimate(matrix.shape, matrix.dtype, settings, getattr(matrix, "nnz", None))
+    nnz = getattr(matrix, "nnz", None)
+    needed = memory.estimate(matrix.shape, matrix.dtype, settings, nnz, backend.name)
     with backend.active():
         free = backend.free_memory()
     show(f"Memory: about {1 + (needed >> 20):,} MiB; {backend.name} has {free >> 20:,} MiB free.")

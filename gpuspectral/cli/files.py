@@ -1,5 +1,7 @@
 """What every command does with its file options."""
 
+import os
+import tempfile
 from argparse import Namespace
 from pathlib import Path
 
@@ -27,8 +29,10 @@ def source(options: Namespace) -> Source:
 
 
 def scratch(folder: Path | None, budget: int | None = None) -> Scratch:
-    """Large points go beside the results, since the system's temporary folder may be memory."""
-    return Scratch(HELD_SHARE * min(free_host_memory(), budget or float("inf")), folder)
+    """Scratch files go beside the results, since the system's temporary folder may be memory."""
+    if folder and "TMPDIR" not in os.environ:
+        tempfile.tempdir = str(folder.absolute())
+    return Scratch(HELD_SHARE * min(free_host_memory(), budget or float("inf")))
 
 
 def check_output(path: Path, *inputs: Path | None) -> Path | None:

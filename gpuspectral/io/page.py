@@ -19,7 +19,8 @@ SIZE, MARGIN = 400, 24
 
 STYLE = """
 body { font: 16px/1.5 system-ui, sans-serif; color: #1d2330; background: #fff;
-       max-width: 62rem; margin: 2rem auto; padding: 0 1rem; overflow-wrap: anywhere }
+       max-width: 62rem; margin: 2rem auto; padding: 0 1rem }
+h1, li, code { overflow-wrap: anywhere }
 h1 { margin-bottom: 0 } h2 { margin-top: 2rem }
 .doubts, .fine { padding: .7rem 1rem .7rem 2rem; border-radius: 6px }
 .doubts { background: #fff3d6 } .fine { background: #e4f5e7 }
@@ -30,8 +31,9 @@ svg .number { font-weight: bold; stroke: #fff; stroke-width: 4px; paint-order: s
 table { border-collapse: collapse; width: 100% }
 th, td { text-align: left; padding: .3rem .7rem; border-bottom: 1px solid #d8dce3;
          vertical-align: top }
-th, td:not(:last-child) { white-space: nowrap }
-code { background: #f0f2f5; padding: 0 .3em; border-radius: 3px; unicode-bidi: isolate }
+th, td:first-child { white-space: nowrap }
+code { display: inline-block; background: #f0f2f5; padding: 0 .3em; border-radius: 3px;
+       unicode-bidi: isolate }
 """
 
 
@@ -39,10 +41,10 @@ def render_page(report: Mapping[str, Any], sample: Sample) -> str:
     """The page for a report, with pictures of a sample of its rows."""
     clusters, source = report["clusters"], report["input"]
     numbers = [cluster["cluster"] for cluster in clusters]
-    axes = _principal_axes(sample.embedding)
-    views = [] if sample.plane is None else [("The points.", sample.plane)]
+    axes, plane = _principal_axes(sample.embedding), sample.points
+    views = [("The points.", plane)] if plane is not None and plane.shape[1] == 2 else []
     views.append(("The embedding, along its two widest directions.", axes[:, :2]))
-    if sample.plane is None and min(len(clusters), sample.embedding.shape[1]) > 4:
+    if len(views) == 1 and min(len(clusters), sample.embedding.shape[1]) > 4:
         views.append(("The embedding, along the next two.", axes[:, 2:4]))
     figures = [_figure(_scatter(xy, sample.labels, numbers), text) for text, xy in views]
     figures.append(
@@ -75,7 +77,8 @@ def render_page(report: Mapping[str, Any], sample: Sample) -> str:
 <div class="figures">{"".join(figures)}</div>
 <h2>Clusters</h2>
 <p class="note">Conductance is the share of a cluster's links that leave it: near 0, it stands
-apart. Confidence is the mean over its members, from 0 (on a border) to 1.</p>
+apart. Confidence is the mean over its members, from 0 (on a border) to 1. Traits are the
+columns that set it apart, with its mean there in standard deviations from the overall mean.</p>
 {_clusters(clusters, source["rows"])}
 <h2>The run</h2>
 {_run(report)}
@@ -138,16 +141,19 @@ def _spectrum(eigenvalues: Sequence[float], k: int) -> str:
 
 def _clusters(clusters: Sequence[Mapping[str, Any]], n: int) -> str:
     rows = [
-        [
-            f'<span style="color: {_colour(cluster["cluster"])}">●</span> {cluster["cluster"]}',
-            f"{cluster['size']:,} ({cluster['size'] / n:.1%})",
-            f"{cluster['conductance']:.3f}",
-            f"{cluster['confidence']:.2f}",
-            _codes(cluster["typical"]),
-        ]
-        for cluster in clusters
+        {
+            "Cluster": f'<span style="color: {_colour(c["cluster"])}">●</span> {c["cluster"]}',
+            "Size": f"{c['size']:,}&nbsp;({c['size'] / n:.1%})",
+            "Conductance": f"{c['conductance']:.3f}",
+            "Confidence": f"{c['confidence']:.2f}",
+            "Phase": f"{np.degrees(c['phase']):.0f}°" if "phase" in c else "",
+            "Traits": _codes(f"{name} {mean:+}" for name, mean in c["traits"].items()),
+            "Typical members": _codes(c["typical"]),
+        }
+        for c in clusters
     ]
-    return _table(rows, ["Cluster", "Size", "Conductance", "Confidence", "Typical members"])
+    header = [name for name in rows[0] if any(row[name] for row in rows)]
+    return _table(([row[name] for name in header] for row in rows), header)
 
 
 def _run(report: Mapping[str, Any]) -> str:
@@ -158,6 +164,8 @@ def _run(report: Mapping[str, Any]) -> str:
         rows.append(["Id column", _codes([source["id_column"]])])
     if report["recall"] is not None:
         rows.append(["True neighbours found", f"{report['recall']:.1%}"])
+    if others := [str(candidate["n_clusters"]) for candidate in report["candidates"][1:]]:
+        rows.append(["Next best numbers of clusters", ", ".join(others)])
     rows.append(["Device", escape(f"{report['device']}: {report['hardware']}")])
     for name in ("settings", "versions"):
         pairs = (f"{key}={value}" for key, value in report[name].items() if value is not None)

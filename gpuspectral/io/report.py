@@ -88,7 +88,6 @@ def build_report(
     versions = {
         name: getattr(module, "__version__", "") for name, module in loaded.items() if module
     }
-    client = result.settings.client
     return {
         "input": {
             "path": str(data.path),
@@ -106,7 +105,7 @@ def build_report(
         **found,
         "device": result.backend.name,
         "hardware": result.backend.describe(),
-        "settings": vars(result.settings) | {"client": client and client.scheduler.address},
+        "settings": {n: value for n, value in vars(result.settings).items() if n != "client"},
         "versions": versions | {"python": platform.python_version()},
     }
 

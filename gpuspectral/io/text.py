@@ -28,8 +28,8 @@ COMMENT_MARKS = ("#", "%")
 REMARK = r"\s*[#%]([#%\s].*)?"
 # Lines that the separator and the width are judged on: enough to outvote any title.
 HEAD_LINES = 200
-# The sniffer takes about a second for each megabyte.
-SNIFFED_CHARACTERS = 20_000
+# The sniffer sees this much and a few lines more: it is slow, at about 300 a millisecond.
+SNIFFED_CHARACTERS = 6000
 # Each column of a block is converted by a call of its own, so blocks grow with the width.
 BLOCK_BYTES_PER_COLUMN = 1 << 17
 BLOCK_BYTES = (1 << 20, 1 << 26)

@@ -34,7 +34,7 @@ def read(tmp_path):
             content(path)
         else:
             path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return read_points(Source(path, **options), Scratch(limit, tmp_path))
+        return read_points(Source(path, **options), Scratch(limit))
 
     return read
 
@@ -208,7 +208,7 @@ def test_rows_keep_their_order_and_number_across_blocks(read, monkeypatch):
 
 @pytest.mark.parametrize("limit", [np.inf, 0])
 @pytest.mark.parametrize("kind", [pa.list_, pa.large_list, lambda t: pa.list_(t, 3)])
-def test_parquet_embeddings_in_memory_or_scratch(read, tmp_path, monkeypatch, kind, limit):
+def test_parquet_embeddings_in_memory_or_scratch(read, monkeypatch, kind, limit):
     monkeypatch.setattr(tables, "BATCH_VALUES", 1)
     vectors = pa.array(VALUES.tolist(), kind(pa.float32()))
     table = pa.table({"id": IDS, "year": [2024] * len(IDS), "vector": vectors})
@@ -216,7 +216,6 @@ def test_parquet_embeddings_in_memory_or_scratch(read, tmp_path, monkeypatch, ki
     np.testing.assert_array_equal(points.matrix, VALUES.astype(np.float32), strict=True)
     assert points.ids.to_pylist() == IDS
     assert isinstance(points.matrix, np.memmap) == (limit == 0)
-    assert [path.name for path in tmp_path.iterdir()] == ["a.parquet"]
 
 
 def test_parquet_folder_is_read_in_the_order_of_its_numbers(read):
