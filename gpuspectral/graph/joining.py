@@ -30,7 +30,7 @@ SHORE_POINTS = 8192
 """The sample of the larger pieces in which debris looks for its nearest points."""
 
 FAINT = 0.01
-"""Cutting off s vertices by a tie gives an eigenvalue near FAINT / s²; a path's lowest is 5 / s²."""
+"""Cutting off s vertices by a tie gives an eigenvalue near FAINT / s²; a path's is 5 / s²."""
 
 FAINTEST = 1e-4
 """The most that length weakens a tie, so that the eigensolver can still tell ties apart."""

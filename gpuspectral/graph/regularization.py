@@ -21,8 +21,8 @@ ROUGH = 0.35
 """Mean squared log ratio of adjacent vertices' links: meshes and kernels are under 0.2, networks
 over 0.5."""
 
-TWIG_LINKS = 3.5
-"""A vertex with fewer links than this, and under a third of the mean, is fringe in any graph."""
+TWIG_LINKS = 8
+"""A vertex with fewer links than this, and under 0.4 of the mean, is fringe in any graph."""
 
 
 @dataclass(frozen=True)
@@ -81,4 +81,4 @@ def _automatic_leak(backend: Backend, weights: Matrix, degree: Array) -> Array:
     steps = level**2 - 2 * level * around[:, 0] + around[:, 1]
     roughness, mean = (float((x * linked).sum() / linked.sum()) for x in (steps, links))
     leak = SHARE * mean * degree / links
-    return leak if roughness > ROUGH else leak * (links < min(TWIG_LINKS, mean / 3))
+    return leak if roughness > ROUGH else leak * (links < min(TWIG_LINKS, 0.4 * mean))

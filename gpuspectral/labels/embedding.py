@@ -39,12 +39,11 @@ def unit_rows(backend: Backend, vectors: Array, scales: np.ndarray) -> Array:
     """
     xp = backend.xp
     out = xp.empty((len(vectors), len(scales)), np.float32)
-    factors = backend.asarray(scales, vectors.dtype)
+    factors, ones = backend.asarray(scales, vectors.dtype), xp.ones(len(scales), np.float32)
 
     def normalize(part: slice) -> None:
-        block = vectors[part, : len(scales)] * factors
-        lengths = xp.sqrt(row_squares(backend, block)) + 1e-30
-        xp.multiply(block, (1 / lengths)[:, None], out=out[part])
+        block = xp.multiply(vectors[part, : len(scales)], factors, out=out[part])
+        block *= (1 / (xp.sqrt(xp.square(block) @ ones) + 1e-30))[:, None]
 
     backend.map_blocks(normalize, len(out), 16 * len(scales))
     return out

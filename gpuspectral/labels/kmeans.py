@@ -11,14 +11,17 @@ from gpuspectral.backends import Array, Backend, to_host
 RESTARTS = 10
 """scikit-learn's ``n_init``."""
 
-SAMPLE_ROWS = 2000
-ROWS_PER_CLUSTER = 60
-"""The sample holds this many rows a cluster, and ``SAMPLE_ROWS`` at least."""
+SAMPLE_ROWS = (2000, 8000)
+ROWS_PER_CLUSTER = 40
+"""The sample is an eighth of the rows, within these bounds, or more for many clusters."""
 
 TRIAL_ROWS = 500
 TRIAL_ROWS_PER_CLUSTER = 10
 MOST_TRIAL_ROWS = 4000
 """The part that restarts see. Seeding is sequential, so it holds their distances on the host."""
+
+CHEAP_WORK = 3e8
+"""Multiply-adds a step, up to which every restart may see the whole sample."""
 
 MOST_STEPS = 50
 SETTLED = 1e-3
@@ -44,18 +47,25 @@ def draw_sample(
 
     Sums over the sample are unbiased, as in a lightweight coreset (Bachem, Lucic and Krause, 2018).
     """
-    size = max(SAMPLE_ROWS, ROWS_PER_CLUSTER * clusters)
+    size = max(int(np.clip(len(weights) // 8, *SAMPLE_ROWS)), ROWS_PER_CLUSTER * clusters)
     if len(weights) <= size:
         rows = np.flatnonzero(to_host(weights))
         return Sample(rows, to_host(weights)[rows].astype(np.float64))
+    return _draw(backend, weights, importance, size, rng)
+
+
+def _draw(
+    backend: Backend, weights: Array, importance: Array, size: int, rng: np.random.Generator
+) -> Sample:
+    """One draw from each of ``size`` equal parts of the chances."""
+    xp = backend.xp
     importance = importance * (weights > 0)
     chance = weights / weights.sum() + importance / (importance.sum() + np.finfo(np.float32).tiny)
     # Whole numbers, because a GPU's running sums of floats differ from run to run.
-    ladder = backend.xp.cumsum((chance * 2.0**50).astype(np.int64))
-    marks = backend.asarray(_stratified(int(ladder[-1]), size, rng))
-    rows, hits = np.unique(
-        to_host(backend.xp.searchsorted(ladder, marks, "right")), return_counts=True
-    )
+    ladder = xp.cumsum((chance * 2.0**50).astype(np.int64))
+    edges = np.linspace(0, int(ladder[-1]), size + 1).astype(np.int64)
+    marks = backend.asarray(rng.integers(edges[:-1], edges[1:]))
+    rows, hits = np.unique(to_host(xp.searchsorted(ladder, marks, "right")), return_counts=True)
     chosen = backend.asarray(rows)
     return Sample(rows, hits * to_host(weights[chosen] / chance[chosen]))
 
@@ -75,11 +85,13 @@ def fit_centres(
     size = max(TRIAL_ROWS, min(TRIAL_ROWS_PER_CLUSTER * clusters, MOST_TRIAL_ROWS), 4 * clusters)
     part, shares = points, weights
     if len(points) > size:
-        rows = _stratified(len(points), size, rng)
-        part, shares = points.take(backend.asarray(rows), axis=0), weights[rows]
+        trial = _draw(backend, backend.asarray(weights), backend.xp.ones(len(points)), size, rng)
+        part, shares = points.take(backend.asarray(trial.rows), axis=0), trial.weights
     seeds = _seed(to_host(backend.matmul(part, part.T)), shares, clusters, restarts, rng)
-    best = _lloyd(backend, part, shares, part.take(backend.asarray(seeds), axis=0))
-    return best if part is points else _lloyd(backend, points, weights, best[None])
+    centres = part.take(backend.asarray(seeds), axis=0)
+    if len(points) * centres.size > CHEAP_WORK:
+        centres = _lloyd(backend, part, shares, centres)[None]
+    return _lloyd(backend, points, weights, centres)
 
 
 def _lloyd(backend: Backend, points: Array, weights: np.ndarray, centres: Array) -> Array:
@@ -129,9 +141,3 @@ def _seed(
         best = (options @ weights).argmin(axis=1)
         chosen[:, index], squares = drawn[run, best], options[run, best]
     return chosen
-
-
-def _stratified(bound: int, size: int, rng: np.random.Generator) -> np.ndarray:
-    """One whole number from each of ``size`` nearly equal parts of ``range(bound)``."""
-    edges = np.linspace(0, bound, size + 1).astype(np.int64)
-    return rng.integers(edges[:-1], edges[1:])

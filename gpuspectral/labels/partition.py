@@ -8,7 +8,8 @@ No one reading of the eigenvectors suits all data, so three propose clusters and
 - *merged*: smaller fragments of the diffusion map, merged along the graph. They follow a long
   cluster that k-means would cut across.
 
-A regularized network has no long clusters, but has noisy vertices. It ends with a vote instead.
+A regularized network has no long clusters, but has noisy vertices. Unless a clear gap shows that
+the noise is small, it ends with a vote instead.
 """
 
 from __future__ import annotations
@@ -25,19 +26,18 @@ from gpuspectral.labels.kmeans import RESTARTS, Sample, draw_sample, fit_centres
 from gpuspectral.labels.refinement import Quotient, agglomerate, quotient, vote
 
 CLEAR = 0.5
-"""If the k-th eigenvalue is under this share of the next, and that over it of the last, the
-spectrum leaves no doubt."""
+"""An eigenvalue under this share of another is clearly lower."""
 
 FRAGMENTS = 2
 """Fragments beyond ``n_clusters``, for each extra eigenvector."""
 
-EVENNESS_POWER = 4
-"""Cutting off islands is always cheap, so less even clusters must cut far less."""
+HANDICAP = 2
+"""Cutting off islands is always cheap, so a cut grows by this share of its excess unevenness."""
 
-MOST_HANDICAP = 16
+MOST_HANDICAP = 20
 """But never by more than this factor, or small clusters could not survive beside a huge one."""
 
-CLEAN = 0.02
+CLEAN = 0.01
 """A cut under this share of the last eigenvalue is as good as none."""
 
 
@@ -86,11 +86,11 @@ def partition(
             group, merged = agglomerate(quotient(laplacian, fragments, count, copies), n_clusters)
             proposals.append(backend.asarray(group, np.int32).take(fragments))
             graphs.append(merged)
-        best = _judge(graphs, CLEAN * rise[-1])
+        best = _judge(graphs, rise[n_clusters - 1] + CLEAN * rise[-1])
         labels, embedding = proposals[best], diffuse if best else sharp
 
-    if network:
-        labels = vote(laplacian, labels, n_clusters)
+    if network and len(rise) > n_clusters and rise[n_clusters - 1] > CLEAR * rise[n_clusters]:
+        labels = vote(laplacian, labels, n_clusters, values[n_clusters - 1])
     return Partition(_use_every_label(backend, labels, n_clusters, copies), embedding)
 
 
@@ -108,17 +108,28 @@ def _kmeans(
 
 
 def _in_doubt(rise: np.ndarray, count: int) -> bool:
-    """Whether there are further eigenvalues, and no clear gap before them with only bulk above."""
-    if len(rise) <= count or rise[-1] <= 0:
+    """Whether the further eigenvalues leave room for other clusters than the sharp ones.
+
+    They do not if even the second is not clearly below the last, so that there is neither island
+    nor slow mode; nor if the gap after the wanted ones is wider than all that lies above it.
+    """
+    if len(rise) <= count or rise[1] >= CLEAR * rise[-1]:
         return False
-    return not (rise[count - 1] < CLEAR * rise[count] and rise[count] > CLEAR * rise[-1])
+    return bool(rise[count] - rise[count - 1] <= rise[-1] - rise[count])
 
 
-def _judge(graphs: list[Quotient], clean: float) -> int:
-    """The proposal with the least normalized cut, once uneven sizes are paid for."""
-    cut, evenness = np.array([(graph.escape, graph.evenness) for graph in graphs]).T
-    handicap = np.minimum((evenness.max() / evenness) ** EVENNESS_POWER, MOST_HANDICAP)
-    return int(np.argmin((cut + clean) * handicap))
+def _judge(graphs: list[Quotient], floor: float) -> int:
+    """The proposal with the least normalized cut, once uneven sizes are paid for.
+
+    ``floor`` is added to each cut. Only uneven clusters can cut much less than the k-th eigenvalue,
+    so that earns no credit, unless the eigenvalue is itself tiny: then k parts are truly apart.
+    """
+    sizes = np.maximum([graph.size for graph in graphs], 1)
+    # Islands lower the geometric mean of the sizes, and a giant raises the size of a row's cluster.
+    typical, own = np.exp(np.log(sizes).mean(axis=1)), (sizes**2).sum(axis=1)
+    unevenness = typical.max() / typical + own / own.min() - 2
+    handicap = np.minimum(1 + HANDICAP * unevenness, MOST_HANDICAP)
+    return int(np.argmin([graph.escape + floor for graph in graphs] * handicap))
 
 
 def _use_every_label(backend: Backend, labels: Array, count: int, copies: Array) -> Array:

@@ -9,9 +9,6 @@ import numpy as np
 from gpuspectral.backends import Array, to_host
 from gpuspectral.graph.laplacian import Laplacian
 
-CHANCE = 0.5
-"""The part of a cluster's share of the vertices that its votes are lowered by."""
-
 BALLOT_WIDTH = 32
 """Clusters that are voted on at once, which bounds the memory."""
 
@@ -30,11 +27,6 @@ class Quotient:
     def escape(self) -> float:
         """The normalized cut with groups weighted by size: the chance that a step leaves one."""
         return float(self.size @ (self.links.sum(axis=1) / self.volume) / self.size.sum())
-
-    @property
-    def evenness(self) -> float:
-        """How many equal groups would hold as many pairs of rows as these do."""
-        return float(self.size.sum() ** 2 / (self.size @ self.size))
 
 
 def quotient(laplacian: Laplacian, labels: Array, count: int, copies: Array) -> Quotient:
@@ -73,16 +65,18 @@ def agglomerate(graph: Quotient, count: int) -> tuple[np.ndarray, Quotient]:
     return group, Quotient(links, volume, size)
 
 
-def vote(laplacian: Laplacian, labels: Array, count: int) -> Array:
+def vote(laplacian: Laplacian, labels: Array, count: int, mixing: float = 0.0) -> Array:
     """Give each vertex the label that a walk from it meets most in two steps, beyond chance.
 
     This mends the vertices of a network that have few links, whose rows in the eigenvectors are
     mostly noise. With one step, neighbours would swap labels; without the allowance for chance,
-    large clusters would swallow small ones.
+    large clusters would swallow small ones. That allowance is from half to all of a cluster's
+    share of the volume, as ``mixing``, the clusters' highest eigenvalue, goes from 0 to 1.
     """
     backend = laplacian.backend
     xp = backend.xp
-    chance = (xp.bincount(labels, minlength=count) * (CHANCE / len(labels))).astype(np.float32)
+    volume = backend.segment_sum(laplacian.mass, labels, count)
+    chance = (volume / volume.sum() * (1 + min(float(mixing), 1)) / 2).astype(laplacian.dtype)
     # The coupling is the walk, seen through these heights.
     height = xp.sqrt(laplacian.mass / laplacian.mass.max()).astype(laplacian.dtype)
     winners, most = labels.copy(), xp.zeros_like(height)
