@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpuspectral.backends import Array, to_host
+from gpuspectral.backends import Array, Backend, to_host
 from gpuspectral.eigen.solve import Spectrum
 from gpuspectral.graph.laplacian import Laplacian, normalized_laplacian
 from gpuspectral.labels.cuts import conductances, subgraph
@@ -140,6 +140,19 @@ def split_recursively(
     return found
 
 
+def fragment(
+    backend: Backend, spectrum: Spectrum, copies: Array, count: int, rng: np.random.Generator
+) -> Array:
+    """Break a graph into ``count`` compact groups, by one run of k-means on its diffusion map."""
+    if count == len(copies):
+        return backend.xp.arange(count, dtype=np.int32)
+    embedding = unit_rows(backend, spectrum.vectors, diffusion_scales(spectrum.values))
+    sample = draw_sample(backend, copies, row_squares(backend, spectrum.vectors), count // 2, rng)
+    points = embedding.take(backend.asarray(sample.rows), axis=0)
+    centres = fit_centres(backend, points, sample.weights, count, rng, 1)
+    return backend.nearest_centre(embedding, centres[None])[0][0]
+
+
 def _restrict(laplacian: Laplacian, chosen: Array) -> Laplacian:
     """The Laplacian of the chosen vertices alone. Each keeps its leak and any mass of its own."""
     backend = laplacian.backend
@@ -162,19 +175,22 @@ def _examine(
 ) -> _Part:
     """Find a part's best split. Where islands use up the vectors, make them leak and look again."""
     backend, copies = laplacian.backend, copies.take(members)
-    views, leak = [spectrum], laplacian.leak
+    views, islands = [spectrum], backend.xp.zeros(len(copies), bool)
     total = float(copies.sum())
     for _ in range(int(total / small)):
         # The squares in a row sum to one over the size of its island.
         squares = row_squares(backend, views[-1].vectors)
-        islands = squares * small > 2 * copies
-        if float(squares @ islands) < EXTRA or 4 * float(copies @ islands) > total:
+        found = squares * small > 2 * copies
+        if 4 * float(copies @ (islands | found)) > total:
             break
-        leak = leak + islands * laplacian.mass
+        islands |= found
+        if float(squares @ found) < EXTRA:
+            break
+        leak = laplacian.leak + islands * laplacian.mass
         views[1:] = [solve(normalized_laplacian(backend, laplacian.weights, leak), 2, EXTRA)]
 
     clean = CLEAN * (views[-1].values[-1] - views[-1].values[0])
-    offers = [_best_sides(laplacian, view, copies, small, clean, rng) for view in views]
+    offers = [_best_sides(laplacian, view, copies, islands, small, clean, rng) for view in views]
     cost, side = min(offers, key=lambda offer: offer[0])
     if cost == np.inf:
         return _Part(members, laplacian)
@@ -188,6 +204,7 @@ def _best_sides(
     laplacian: Laplacian,
     spectrum: Spectrum,
     copies: Array,
+    islands: Array,
     small: float,
     clean: float,
     rng: np.random.Generator,
@@ -198,23 +215,20 @@ def _best_sides(
     That is the Rayleigh quotient of the split, by which regularization tells a fringe from a core.
     """
     backend, count = laplacian.backend, min(FRAGMENTS, laplacian.size)
-    fragments = backend.xp.arange(count, dtype=np.int32)
-    if count < laplacian.size:
-        embedding = unit_rows(backend, spectrum.vectors, diffusion_scales(spectrum.values))
-        sample = draw_sample(backend, copies, row_squares(backend, spectrum.vectors), count, rng)
-        points = embedding.take(backend.asarray(sample.rows), axis=0)
-        centres = fit_centres(backend, points, sample.weights, count, rng, 1)
-        fragments = backend.nearest_centre(embedding, centres[None])[0][0]
+    fragments = fragment(backend, spectrum, copies, count, rng)
     graph = quotient(laplacian, fragments, count, copies)
-    own = backend.xp.stack([laplacian.mass, laplacian.leak], axis=1) * (copies > 0)[:, None]
-    sums = np.column_stack([to_host(backend.segment_sum(own, fragments, count)), graph.size])
+    own = backend.xp.stack([laplacian.mass, laplacian.leak, copies * ~islands], axis=1)
+    sums = to_host(backend.segment_sum(own * (copies > 0)[:, None], fragments, count))
 
     sides = (np.arange(1, 2 ** (count - 1))[:, None] >> np.arange(count) & 1).astype(np.float64)
     sides = sides[(sides @ graph.size > 0) & ((1 - sides) @ graph.size > 0)]
     if not len(sides):
         return np.inf, None
     cut = np.einsum("ij,ij->i", sides @ graph.links, 1 - sides)
-    volume, leak, size = np.moveaxis(np.stack([sides, 1 - sides]) @ sums, 2, 0)
+    both = np.stack([sides, 1 - sides])
+    volume, leak, size = np.moveaxis(both @ sums, 2, 0)
+    # Many islands do not add up to a cluster.
+    size += (both * (graph.size - sums[:, 2])).max(axis=2).clip(max=small / 4)
     leaked = (leak / volume * volume[::-1]).sum(axis=0) / volume.sum(axis=0)
     cost = cut * (1 / volume).sum(axis=0) + (leaked - spectrum.values[0]).clip(0) + clean
     cost = (cost + 1e-30) * np.maximum(small / size.min(axis=0), 1) ** 2
