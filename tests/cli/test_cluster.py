@@ -112,7 +112,7 @@ def test_a_scheduler_does_the_search(command):
     distributed = pytest.importorskip("distributed")
     here = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": None}
     with distributed.LocalCluster(n_workers=1, processes=False, **here) as workers:
-        command(f"cluster a.npy -k 3 -o out --device cpu --scheduler {workers.scheduler_address}")
+        command(f"cluster a.npy -k 3 -o out --search cells --scheduler {workers.scheduler_address}")
         assert workers.workers[0].state.executed_count
         assert report()["settings"]["scheduler"] == workers.scheduler_address
     assert clusters() == TRUTH.tolist()
