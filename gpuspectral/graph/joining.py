@@ -13,7 +13,7 @@ import numpy as np
 
 from gpuspectral.backends import Array, Backend, Matrix, to_host
 from gpuspectral.graph.components import connected_components, from_edges
-from gpuspectral.graph.pieces import find_debris
+from gpuspectral.graph.pieces import are_small, find_debris
 from gpuspectral.neighbors.frame import sample_rows
 from gpuspectral.neighbors.search import nearest_points
 
@@ -40,6 +40,16 @@ OUTLINE_POINTS = 2048
 
 Edges = tuple[np.ndarray, np.ndarray, np.ndarray]
 """Sources, targets and weights, on the host."""
+
+
+@dataclass(frozen=True)
+class Joined:
+    weights: Matrix
+    pieces: int
+    """How many there were."""
+
+    islands: int
+    """The small ones that are tied faintly, because they may yet be clusters."""
 
 
 @dataclass(frozen=True)
@@ -74,16 +84,15 @@ def join_pieces(
     order: Array,
     n_clusters: int,
     copies: Array | None = None,
-) -> tuple[Matrix, int]:
+) -> Joined:
     """Connect a graph whose vertex v is ``points[order[v]]``, and stands for ``copies[v]`` rows.
 
-    Returns the connected graph, and how many pieces there were. Each round ties every piece to
-    another (Borůvka), so the rounds are at most logarithmic in that number.
+    Each round ties every piece to another (Borůvka), so the rounds are few.
     """
     xp = backend.xp
     component, found = connected_components(backend, weights)
     if found == 1:
-        return weights, 1
+        return Joined(weights, 1, 0)
     rows = xp.ones(len(order)) if copies is None else copies.astype(np.float64)
     locate = _Locator(backend, points, order)
     first = pieces = _group(backend, component, found)
@@ -112,7 +121,8 @@ def join_pieces(
         )
     source, target, strength = (np.concatenate(column) for column in zip(*ties, strict=True))
     added = _symmetric(backend, source, target, strength.astype(weights.dtype), len(order))
-    return _add_disjoint(backend, weights, added), found
+    islands = int(are_small(pieces.total(rows), n_clusters).sum())
+    return Joined(_add_disjoint(backend, weights, added), found, islands)
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,11 @@ from __future__ import annotations
 import numpy as np
 
 SMALL = 0.2
-"""A piece under this share of an average cluster is small. Good from 0.1 to 0.3."""
+"""A piece under this share of an average cluster is small."""
+
+
+def are_small(sizes: np.ndarray, n_clusters: int) -> np.ndarray:
+    return np.asarray(sizes < SMALL * sizes.sum() / n_clusters)
 
 
 def find_debris(sizes: np.ndarray, n_clusters: int) -> np.ndarray:
@@ -15,7 +19,7 @@ def find_debris(sizes: np.ndarray, n_clusters: int) -> np.ndarray:
     clusters depends on the cuts that the rest offers, which only the spectrum shows. If most
     vertices lie in small pieces, none of them stands out, and all are debris.
     """
-    small = sizes < SMALL * sizes.sum() / n_clusters
+    small = are_small(sizes, n_clusters)
     if 2 * sizes[small].sum() < sizes.sum():
         small[np.argsort(-sizes, kind="stable")[:n_clusters]] = False
     return small

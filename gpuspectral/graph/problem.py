@@ -22,6 +22,9 @@ class Problem:
     pieces: int
     """The connected components before any joining."""
 
+    islands: int = 0
+    """Small pieces that each use up an eigenvector, whether or not they prove to be clusters."""
+
 
 def pose_problem(
     backend: Backend, graph: Graph, n_clusters: int, regularization: float | str
@@ -31,12 +34,14 @@ def pose_problem(
     if graph.points is None or graph.neighbors is None:
         added = regularize(backend, graph.weights, n_clusters, regularization)
         laplacian = normalized_laplacian(backend, graph.weights, added.leak)
-        return Problem(laplacian, copies * ~added.stray, added.pieces)
-    weights, pieces = join_pieces(
+        return Problem(laplacian, copies * ~added.stray, added.pieces, added.islands)
+    joined = join_pieces(
         backend, graph.weights, graph.points.values, graph.neighbors.order, n_clusters, copies
     )
+    weights = joined.weights
     mass, leak = vertex_mass(backend, weights, copies), 0.0
     if not isinstance(regularization, str) and regularization:
         leak = regularization * float(backend.row_sums(weights).mean())
         mass = None if mass is None else mass + leak
-    return Problem(normalized_laplacian(backend, weights, leak, mass), copies, pieces)
+    laplacian = normalized_laplacian(backend, weights, leak, mass)
+    return Problem(laplacian, copies, joined.pieces, joined.islands)

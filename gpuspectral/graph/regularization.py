@@ -12,17 +12,17 @@ import numpy as np
 
 from gpuspectral.backends import Array, Backend, Matrix, to_host
 from gpuspectral.graph.components import connected_components
-from gpuspectral.graph.pieces import find_debris
+from gpuspectral.graph.pieces import are_small, find_debris
 
-SHARE = 0.07
-"""Of the mean number of links, added to each vertex of a network. Good from 0.05 to 0.3."""
+SHARE = 0.05
+"""Of the links that a typical neighbour has, added to each vertex of a network."""
 
 ROUGH = 0.35
 """Mean squared log ratio of adjacent vertices' links: meshes and kernels are under 0.2, networks
 over 0.5."""
 
 TWIG_LINKS = 8
-"""A vertex with fewer links than this, and under 0.4 of the mean, is fringe in any graph."""
+"""A vertex with fewer links than this, and under a third of the mean, is fringe in any graph."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,9 @@ class Regularization:
 
     pieces: int
     """The number of connected components."""
+
+    islands: int
+    """The small ones that do not leak, because they may yet be clusters."""
 
 
 def regularize(
@@ -56,11 +59,15 @@ def regularize(
     # With no geometry to group them by, the largest pieces have to stand for the clusters.
     debris[np.argsort(-sizes, kind="stable")[:n_clusters]] = False
     stray = backend.asarray(debris).take(component)
-    return Regularization(leak + stray * degree, stray, count)
+    leak = leak + stray * degree
+    islands = are_small(sizes, n_clusters) & (sizes > 1) & ~debris
+    if islands.any():
+        islands &= to_host(backend.segment_sum(leak, component, count)) == 0
+    return Regularization(leak, stray, count, int(islands.sum()))
 
 
 def _automatic_leak(backend: Backend, weights: Matrix, degree: Array) -> Array:
-    """``SHARE`` of the mean number of links, each as heavy as the vertex's own.
+    """``SHARE`` of the links at the end of a typical edge, each as heavy as the vertex's own.
 
     A vertex has ``degree² / sum(weight²)`` links, so no scale of weights enters, global or local.
     Where that number varies smoothly, the graph is geometric. Its eigenvalues are then tiny, and
@@ -80,5 +87,7 @@ def _automatic_leak(backend: Backend, weights: Matrix, degree: Array) -> Array:
     around = backend.multiply(walk, xp.stack([level, level**2], axis=1).astype(np.float32))
     steps = level**2 - 2 * level * around[:, 0] + around[:, 1]
     roughness, mean = (float((x * linked).sum() / linked.sum()) for x in (steps, links))
-    leak = SHARE * mean * degree / links
-    return leak if roughness > ROUGH else leak * (links < min(TWIG_LINKS, 0.4 * mean))
+    # A geometric mean over edges: it grows with the hubs, but no single hub rules it.
+    typical = xp.exp((links * level).sum() / (links * linked).sum())
+    leak = SHARE * typical * degree / links
+    return leak if roughness > ROUGH else leak * (links < min(TWIG_LINKS, mean / 3))

@@ -161,7 +161,8 @@ def _flat(job: _Job, count: int) -> Clustering:
     backend, settings, problem = job.backend, job.settings, job.pose(count)
     method, laplacian = settings.assign_labels, problem.laplacian
     with job.stage("eigenvectors"):
-        extra = 0 if settings.n_components else extra_vectors(count) if method == "kmeans" else 1
+        extra = extra_vectors(count, problem.islands) if method == "kmeans" else 1
+        extra = 0 if settings.n_components else extra
         spectrum = job.solve(laplacian, settings.n_components or count, extra)
     with job.stage("labels"):
         values, vectors = spectrum.values, spectrum.vectors

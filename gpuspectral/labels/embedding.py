@@ -13,13 +13,14 @@ FADE = 1.5
 """The last vector found counts for ``exp(-FADE)`` of the first."""
 
 
-def extra_vectors(n_clusters: int) -> int:
+def extra_vectors(n_clusters: int, islands: int = 0) -> int:
     """How many eigenvectors to find beyond ``n_clusters``. They may be rough.
 
     Islands and the slow modes of long clusters can come before the last real cut. The solver
     works on eight columns at a time, so those that fill its block are free.
     """
-    return LEAST_EXTRA + -(n_clusters + LEAST_EXTRA) % 8
+    least = max(LEAST_EXTRA, islands + 2)
+    return least + -(n_clusters + least) % 8
 
 
 def diffusion_scales(values: np.ndarray) -> np.ndarray:
