@@ -123,7 +123,7 @@ def predict(
         def decide(part: slice) -> None:
             near, far = ids[part], distances[part]
             weights, radii = voting.vote_weights(backend, far), radius.take(near)
-            winners, share = voting.elect(backend, known.take(near), weights)
+            winners, share = voting.elect(backend, known.take(near), weights, trusted.take(near))
             share *= voting.closeness(backend, radii, weights, far.mean(axis=1))
             same = far[:, 0] <= SAME * radii[:, 0]
             labels[part] = xp.where(same, known.take(near[:, 0]), winners)

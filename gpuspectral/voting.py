@@ -2,7 +2,8 @@
 
 A confidence is the share of the vote that a label gets, times the point's closeness: how far its
 neighbours lie from theirs, over how far it lies from them, and one at most (after the local outlier
-factor of Breunig, Kriegel, Ng and Sander, 2000).
+factor of Breunig, Kriegel, Ng and Sander, 2000). A cut runs where few neighbours disagree, so one
+vote would show little of a border: each voter counts only as far as its own neighbours agree.
 """
 
 from __future__ import annotations
@@ -32,8 +33,13 @@ def vote_weights(backend: Backend, distances: Array) -> Array:
     return ((distances[:, :1] + TINY) / (distances + TINY)) ** 2 * ranks
 
 
-def elect(backend: Backend, choices: Array, weights: Array) -> tuple[Array, Array]:
-    """In each row of ``choices`` (q, c), the one with the most weight, and its share."""
+def elect(
+    backend: Backend, choices: Array, weights: Array, confidence: Array
+) -> tuple[Array, Array]:
+    """In each row of ``choices`` (q, c), the one with the most weight, and its share.
+
+    A voter's ``confidence`` is the product of two shares, so its root stands for one.
+    """
     xp = backend.xp
     winners = choices[:, 0].copy()
     split = xp.flatnonzero((choices != choices[:, :1]).any(axis=1))
@@ -45,7 +51,7 @@ def elect(backend: Backend, choices: Array, weights: Array) -> tuple[Array, Arra
         winners[rows] = xp.take_along_axis(some, votes.argmax(axis=1)[:, None], 1)[:, 0]
 
     backend.map_blocks(count, len(split), 16 * choices.shape[1] ** 2)
-    won = (weights * (choices == winners[:, None])).sum(axis=1)
+    won = (weights * xp.sqrt(confidence) * (choices == winners[:, None])).sum(axis=1)
     return winners, won / xp.maximum(weights.sum(axis=1), TINY)
 
 
@@ -65,21 +71,29 @@ def neighbor_confidence(backend: Backend, graph: Graph, labels: Array) -> Array:
     xp = backend.xp
     assert graph.neighbors is not None
     ids, distances = graph.neighbors.ids[:, :VOTERS], graph.neighbors.distances[:, :VOTERS]
-    sure = xp.ones(len(ids), np.float32)
+    plain, sure = xp.ones(len(ids), np.float32), xp.ones(len(ids), np.float32)
     if not ids.size:
-        return sure
+        return sure * (len(ids) == 1)
     radius, copies = radii(graph.neighbors), xp.bincount(graph.vertex_of_row)
 
-    def judge(part: slice) -> None:
+    def share(part: slice, trust: Array | float) -> tuple[Array, Array]:
         weights = vote_weights(backend, distances[part].astype(np.float64))
-        near = closeness(backend, radius.take(ids[part]), weights, radius[part] / copies[part])
         # A short list ends with the vertex itself, which has no say.
         weights *= ids[part] != xp.arange(part.start, part.stop)[:, None]
-        agreeing = (weights * (labels.take(ids[part]) == labels[part, None])).sum(axis=1)
+        agreeing = (weights * trust * (labels.take(ids[part]) == labels[part, None])).sum(axis=1)
         others = copies[part] - 1
-        sure[part] = near * (agreeing + others) / (weights.sum(axis=1) + others + TINY)
+        return (agreeing + others) / (weights.sum(axis=1) + others + TINY), weights
 
-    backend.map_blocks(judge, len(ids), 64 * VOTERS)
+    def first_round(part: slice) -> None:
+        plain[part] = share(part, 1.0)[0]
+
+    def second_round(part: slice) -> None:
+        won, weights = share(part, plain.take(ids[part]))
+        theirs = radius.take(ids[part])
+        sure[part] = won * closeness(backend, theirs, weights + TINY, radius[part] / copies[part])
+
+    for work in first_round, second_round:
+        backend.map_blocks(work, len(ids), 64 * VOTERS)
     return sure
 
 

@@ -12,6 +12,7 @@ from sklearn.neighbors import kneighbors_graph
 
 import gpuspectral as gs
 from gpuspectral.backends import get_backend, to_host
+from gpuspectral.backends.cpu import full
 from gpuspectral.graph.build import build_graph
 from gpuspectral.graph.distances import refuse_distances
 from gpuspectral.labels.rotations import cluster_qr, discretize
@@ -50,6 +51,17 @@ def test_kernels_match_scikit_learn(backend, kernel, wide):
     found = weights(backend, data, affinity=kernel, kernel_params=KERNELS[kernel])
     np.testing.assert_allclose(found, hollow(expected), rtol=1e-5, atol=1e-12)
     assert (found == found.T).all()
+
+
+@pytest.mark.parametrize("size", [384, 385, 500])
+def test_products_with_a_complete_graph(size):
+    rng = np.random.default_rng(0)
+    dense = hollow(rng.random((size, size)))
+    matrix, (x, z), b = sparse.csr_matrix(dense), rng.random((2, size, 3)), rng.random(size)
+    expected = 2 * dense @ x + b[:, None] * x + 3 * z
+    np.testing.assert_allclose(full.multiply(matrix, x, 2, b, 3, z, z, 2), expected)
+    assert full.is_complete(matrix)
+    assert not full.is_complete(sparse.csr_matrix(np.roll(dense, 1, axis=1)))
 
 
 def test_a_kernel_ignores_an_offset_and_keeps_far_outliers(device):

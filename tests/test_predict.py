@@ -117,7 +117,7 @@ def test_a_stored_model_serves_either_backend(device, wide, tmp_path):
 def test_the_stored_fields_keep_their_meaning():
     """Every release must read this."""
     stored = {"metric": "euclidean", "centre": [10.0], "scale": 0.5, "voters": 1, "labels": [1, 0]}
-    stored |= {"points": [[0.0], [4.0]], "confidence": [0.25, 0.75], "radius": [1.0, 1.0]}
+    stored |= {"points": [[0.0], [4.0]], "confidence": [0.25, 1.0], "radius": [1.0, 1.0]}
     model = Model.from_arrays({name: np.asarray(value) for name, value in stored.items()})
     labels, sure = predict(model, [[10], [17], [26]])
     assert labels.tolist() == [1, 0, 0] and sure.tolist() == [0.25, 1, 0.25]

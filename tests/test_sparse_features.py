@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
+from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.metrics import adjusted_rand_score, pairwise_distances
 
 import gpuspectral as gs
@@ -44,7 +45,7 @@ def test_the_exact_search_matches_dense_distances(seed, unit, offset):
 
 def test_short_lists_report_their_true_recall(monkeypatch):
     monkeypatch.setattr(search, "EXACT_WORK", 0)
-    rows = framed(documents(4000)[0], "cosine")[0]
+    rows = framed(TfidfTransformer().fit_transform(documents(4000)[0]), "cosine")[0]
     host = get_backend("cpu")
     _, squares, recall = search.nearest_sparse(host, rows, rows, 11, "cosine")
     limit = search.nearest_sparse(host, rows, rows, 11, "cosine", exact=True)[1][:, -1:]

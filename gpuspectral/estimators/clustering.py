@@ -200,7 +200,8 @@ class SpectralClustering(ClusterMixin, GraphEstimator):
                 links = call_on_pairs(settings.affinity, settings.kernel_params, *rows)
             distances = settings.affinity == "precomputed_nearest_neighbors"
             rows, weights = given_voters(backend, links, distances)
-            labels, share = elect(backend, self._clustering.row_labels.take(rows), weights)
+            known, trusted = self._clustering.row_labels, backend.asarray(self.confidence_)
+            labels, share = elect(backend, known.take(rows), weights, trusted.take(rows))
             return like_input(labels, table), like_input(share.astype(np.float32), table)
 
     @property

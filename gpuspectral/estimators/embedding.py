@@ -204,6 +204,8 @@ def embed(
     if normalized:
         unit = graph.unit or 1.0  # Zero, if every similarity is below the range of float64.
         vectors /= (xp.sqrt(laplacian.mass) * unit**0.5)[:, None]
+        # Vanishing degrees must not carry the coordinates out of the range of float32.
+        vectors *= min(1.0, 1e30 / float(xp.abs(vectors).max()))
     vectors = vectors[:, int(drop_first) :]
     vectors = vectors * xp.sign(
         vectors[xp.abs(vectors).argmax(axis=0), xp.arange(count - drop_first)]

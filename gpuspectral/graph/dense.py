@@ -10,16 +10,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gpuspectral.backends import Array, Backend, Matrix
+from gpuspectral.backends import Array, Backend, Matrix, to_host
 from gpuspectral.backends.base import T
 from gpuspectral.errors import TooLargeError
-from gpuspectral.graph.validation import (
-    FLOAT32_RANGE,
-    check_range,
-    masked_entries,
-    normalized,
-    stack_entries,
-)
+from gpuspectral.graph.validation import FLOAT32_RANGE, check_range
 
 BAND = 128
 """Rows in a band: enough for matrix products and transposes to run at full speed."""
@@ -29,6 +23,9 @@ NEGLIGIBLE = 2.0**-53
 
 LOWEST_EXPONENT = -600.0
 """Fainter edges are raised to this, so that a far outlier stays tied to its nearest points."""
+
+SKEW = 1e-10
+"""Mirror entries that differ by less than this share were rounded apart, and count as equal."""
 
 BYTES_PER_EDGE = 24
 """The peak over all stages, for each stored entry."""
@@ -59,34 +56,40 @@ def from_similarities(backend: Backend, table: Array, symmetric: bool) -> tuple[
     size = len(table)
     table = backend.asarray(table)
     dtype = np.result_type(table.dtype, np.float32)
+    heaviest = xp.empty(size, dtype)
 
-    def survey(part: slice) -> tuple[Array, Array, Array]:
+    def survey(part: slice) -> Array:
         block = table[part].astype(dtype)
-        extremes = xp.stack([block.min(), block.max()])
+        low, loop = block.min(), xp.diagonal(block[:, part]).max()
         _set_diagonal(xp, block, part, 0)
-        return extremes, block.max(axis=1), xp.asarray(xp.count_nonzero(block != 0)).reshape(1)
+        heaviest[part] = block.max(axis=1)
+        if symmetric:
+            return xp.stack([low, loop, xp.zeros_like(low)])
+        upper, lower = (
+            table[part, part.start :].astype(dtype, copy=False),
+            table[part.start :, part],
+        )
+        with np.errstate(invalid="ignore"):  # Infinity is refused below.
+            return xp.stack([low, loop, (xp.abs(upper - lower.T) - SKEW * upper).max()])
 
-    surveys = map_bands(backend, survey, size, size)
-    extremes, heaviest, counts = (xp.concatenate(column) for column in zip(*surveys, strict=True))
-    low, high = float(extremes.min()), float(extremes.max())
+    facts = to_host(xp.stack(map_bands(backend, survey, size, size)))
+    low, top = float(facts[:, 0].min()), float(heaviest.max())
+    high = float(np.max([*facts[:, 1], top]))
     # A product of non-negative factors can come out just below zero.
     check_range(0.0 if -16 * np.finfo(dtype).eps * high < low < 0 else low, high)
-    advice = "Keep each row's strongest entries in a sparse matrix, or pass the features instead."
-    require_room(backend, size, int(counts.sum()), advice)
-    floor = xp.maximum(heaviest, 0) * dtype.type(NEGLIGIBLE)
+    unit = top if top and not 1e-4 < top < 1e4 else 1.0
 
-    def select(part: slice) -> tuple[Array, Array, Array]:
-        block = table[part].astype(dtype)
-        if not symmetric:
-            mirror = table[:, part].T.astype(dtype, order="C")
-            if not bool((block == mirror).all()):
-                block = block / 2 + mirror / 2
-        _set_diagonal(xp, block, part, 0)
-        return masked_entries(backend, block, (block > floor[part, None]) | (block > floor))
+    uneven = facts[:, 2].max() > 0
 
-    values, indices, indptr = stack_entries(backend, map_bands(backend, select, size, size))
-    values, unit = normalized(backend, values)
-    return backend.csr(values, indices, indptr, table.shape), unit
+    def band(part: slice) -> Array:
+        block = table[part].astype(dtype, copy=False)
+        return block / 2 + table[:, part].T / 2 if uneven else block
+
+    faintest = float(xp.where(heaviest > 0, heaviest, top).min())
+    wide = top > NEGLIGIBLE * FLOAT32_RANGE * faintest
+    floor = xp.where(heaviest > 0, heaviest, faintest) * dtype.type(NEGLIGIBLE)
+    scale = (lambda values: values) if unit == 1 else (lambda values: values / unit)
+    return _compress(backend, band, floor, scale, np.float64 if wide else np.float32), unit
 
 
 def from_exponents(backend: Backend, exponents: Array) -> tuple[Matrix, float]:
@@ -94,25 +97,56 @@ def from_exponents(backend: Backend, exponents: Array) -> tuple[Matrix, float]:
     xp = backend.xp
     size = len(exponents)
     _set_diagonal(xp, exponents, slice(0, size), -np.inf)
-    highest = xp.concatenate(
-        map_bands(backend, lambda part: exponents[part].max(axis=1), size, size)
-    )
-    floor = highest + np.float32(np.log(NEGLIGIBLE))
-    top = float(highest.max()) if size > 1 else 0.0
+    highest = xp.concatenate(map_bands(backend, lambda at: exponents[at].max(axis=1), size, size))
+    top = max(float(highest.max()), float(np.finfo(np.float32).min))
+    # For a far outlier, the sum would round back to its highest exponent.
+    floor = xp.minimum(highest + np.float32(np.log(NEGLIGIBLE)), highest * np.float32(1 + 1e-6))
+    dtype = np.float64 if top - float(floor.min()) > np.log(FLOAT32_RANGE) else np.float32
 
-    def select(part: slice) -> tuple[Array, Array, Array]:
-        block = exponents[part]
-        return masked_entries(backend, block, (block > floor[part, None]) | (block > floor))
+    def exponentiate(values: Array) -> Array:
+        values = values.astype(dtype, copy=False)
+        values -= top
+        return xp.exp(xp.maximum(values, LOWEST_EXPONENT, out=values), out=values)
 
-    values, indices, indptr = stack_entries(backend, map_bands(backend, select, size, size))
-    if len(values) and top - float(values.min()) > np.log(FLOAT32_RANGE):
-        values = values.astype(np.float64)
+    return _compress(backend, exponents.__getitem__, floor, exponentiate, dtype), float(np.exp(top))
 
-    def exponentiate(part: slice) -> None:
-        xp.exp(xp.maximum(values[part] - top, LOWEST_EXPONENT), out=values[part])
 
-    backend.map_blocks(exponentiate, len(values), 16)
-    return backend.csr(values, indices, indptr, exponents.shape), float(np.exp(top))
+def _compress(
+    backend: Backend,
+    band: Callable[[slice], Array],
+    floor: Array,
+    convert: Callable[[Array], Array],
+    dtype: type,
+) -> Matrix:
+    """Keep the entries above the ``floor`` of either end: count them, then store them once."""
+    xp = backend.xp
+    size = len(floor)
+    columns = xp.arange(size, dtype=np.int32)
+
+    def select(part: slice) -> tuple[Array, Array]:
+        block = band(part)
+        kept = block > floor[part, None]
+        kept |= block > floor
+        _set_diagonal(xp, kept, part, False)
+        return block, kept
+
+    def count(part: slice) -> Array:
+        return select(part)[1].view(np.uint8).sum(axis=1, dtype=np.int32)
+
+    lengths = xp.concatenate([xp.zeros(1, np.int32), *map_bands(backend, count, size, size)])
+    starts = np.cumsum(to_host(lengths), dtype=np.int64)
+    advice = "Keep each row's strongest entries in a sparse matrix, or pass the features instead."
+    require_room(backend, size, int(starts[-1]), advice)
+    values, indices = xp.empty(int(starts[-1]), dtype), xp.empty(int(starts[-1]), np.int32)
+
+    def store(part: slice) -> None:
+        block, kept = select(part)
+        span = slice(int(starts[part.start]), int(starts[part.stop]))
+        values[span] = convert(block[kept])
+        indices[span] = xp.broadcast_to(columns, kept.shape)[kept]
+
+    map_bands(backend, store, size, size)
+    return backend.csr(values, indices, backend.asarray(starts), (size, size))
 
 
 def _set_diagonal(xp: Array, band: Array, part: slice, value: float) -> None:

@@ -107,8 +107,7 @@ def _formula(
 
     if kernel == "rbf":
         squares = _row_squares(backend, table)
-        if not float(squares.max()) < 1e37:
-            raise ValueError("The data is too large for this gamma: every similarity would be 0.")
+        _require_reach(float(squares.max()))
 
         def exponents(part: slice) -> Array:
             block = products(part)
@@ -130,6 +129,7 @@ def _summed_by_feature(backend: Backend, table: Any, kernel: str) -> Band:
     xp = backend.xp
     if kernel == "chi2" and float(table.min()) < 0:
         raise ValueError("The 'chi2' kernel compares histograms, but the data has negative values.")
+    _require_reach(float(abs(table).max()) * table.shape[1])
     if is_sparse(table):
         return _summed_where_stored(backend, table, kernel)
     if kernel == "laplacian":
@@ -174,6 +174,11 @@ def _summed_where_stored(backend: Backend, table: Matrix, kernel: str) -> Band:
         return xp.minimum(block.T - lengths[part, None] - lengths[part.start :], 0)
 
     return band
+
+
+def _require_reach(exponent: float) -> None:
+    if not exponent < 1e37:  # Four times this overflows float32.
+        raise ValueError("The data's values are too large for this gamma. Scale them down.")
 
 
 def _terms(xp: Any, left: Array, right: Array, kernel: str) -> Array:

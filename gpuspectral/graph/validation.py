@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuspectral.backends import Array, Backend, Matrix, is_sparse
+from gpuspectral.backends import Array, Backend, Matrix, is_sparse, to_host
 
 FLOAT32_RANGE = 1e30
 """Weights whose largest is more than this times their smallest stay in float64."""
@@ -28,7 +28,7 @@ def checked_with_unit(backend: Backend, data: Any) -> tuple[Matrix, float]:
     """``checked_matrix``, and the factor that turns its entries back into the caller's."""
     require_square(data)
     values, indices, indptr = stored_entries(backend, data)
-    values, unit = normalized(backend, values)
+    values, unit = _normalized(backend, values)
     return backend.csr(values, indices, indptr, data.shape), unit
 
 
@@ -52,7 +52,7 @@ def check_range(low: float, high: float, what: str = "affinity") -> None:
         )
 
 
-def normalized(backend: Backend, values: Array) -> tuple[Array, float]:
+def _normalized(backend: Backend, values: Array) -> tuple[Array, float]:
     """Checked weights in a range and type that are safe to compute with, and their unit."""
     xp = backend.xp
     low, high = (float(values.min()), float(values.max())) if len(values) else (1.0, 1.0)
@@ -86,7 +86,9 @@ def undirected(backend: Backend, matrix: Matrix) -> Matrix:
 def tidied(backend: Backend, matrix: Matrix) -> Matrix:
     """A copy without loops, repeated entries or stored zeros."""
     size = matrix.shape[0]
-    if matrix.has_canonical_format and bool(matrix.data.all()) and not matrix.diagonal().any():
+    # Minima and maxima, because CuPy must compile `any` and `all` on first use.
+    plain = len(matrix.data) and float(matrix.data.min()) > 0 and matrix.has_canonical_format
+    if plain and float(matrix.diagonal().max()) == 0:
         parts = (matrix.data.copy(), matrix.indices.copy(), matrix.indptr.copy())
         return backend.csr(*parts, matrix.shape)
     return backend.contract(matrix, backend.xp.arange(size, dtype=np.int32), size)
@@ -109,7 +111,7 @@ def _is_symmetric(backend: Backend, matrix: Matrix) -> bool:
     backend.map_blocks(mark, len(bits), 16)
     pattern = backend.csr(marks, matrix.indices, matrix.indptr, matrix.shape)
     probe = xp.rint(100 * backend.noise(matrix.shape[0], 4, 0)).astype(np.float64)
-    form = backend.gram(probe, backend.multiply(pattern, probe))
+    form = to_host(backend.gram(probe, backend.multiply(pattern, probe)))
     return bool((form == form.T).all())
 
 
@@ -123,25 +125,14 @@ def stored_entries(backend: Backend, data: Any) -> tuple[Array, Array, Array]:
             backend.asarray(data.indptr),
         )
 
+    xp = backend.xp
+    columns = xp.arange(data.shape[1], dtype=np.int32)
+
     def pick(part: slice) -> tuple[Array, Array, Array]:
         block = backend.asarray(data[part])
-        return masked_entries(backend, block, block != 0)
+        kept = block != 0
+        return block[kept], xp.broadcast_to(columns, kept.shape)[kept], kept.sum(axis=1)
 
-    return stack_entries(backend, backend.map_blocks(pick, len(data), 24 * data.shape[1]))
-
-
-def masked_entries(backend: Backend, block: Array, kept: Array) -> tuple[Array, Array, Array]:
-    """The values and columns that a mask keeps of some rows, and how many in each row."""
-    xp = backend.xp
-    columns = xp.broadcast_to(xp.arange(kept.shape[1], dtype=np.int32), kept.shape)
-    return block[kept], columns[kept], kept.sum(axis=1, dtype=np.int32)
-
-
-def stack_entries(
-    backend: Backend, pieces: list[tuple[Array, Array, Array]]
-) -> tuple[Array, Array, Array]:
-    """The values, columns and row starts of a matrix, from ``masked_entries`` of all its rows."""
-    xp = backend.xp
+    pieces = backend.map_blocks(pick, len(data), 24 * len(columns))
     values, indices, lengths = (xp.concatenate(column) for column in zip(*pieces, strict=True))
-    starts = xp.concatenate([xp.zeros(1, np.int64), xp.cumsum(lengths, dtype=np.int64)])
-    return values, indices, starts
+    return values, indices, xp.concatenate([xp.zeros(1, np.int64), xp.cumsum(lengths)])

@@ -12,7 +12,6 @@ from scipy import sparse
 
 from gpuspectral.backends import Array, Backend, Matrix, is_sparse, to_host
 from gpuspectral.neighbors.frame import FARTHEST, Frame, sample_rows
-from gpuspectral.neighbors.postings import PostingIndex
 from gpuspectral.neighbors.tuning import RECALL, REFERENCE_QUERIES
 
 NARROW = 64
@@ -107,17 +106,19 @@ def nearest_sparse(
     host: Backend, points: Matrix, queries: Matrix, count: int, metric: str, exact: bool = False
 ) -> tuple[Array, Array, float]:
     """The ``count`` nearest points to each query, their squared distances, and the recall."""
+    from gpuspectral.neighbors.postings import PostingIndex  # A job on a GPU seldom needs Numba.
+
     index = PostingIndex(host, points, metric)
     size, work = queries.shape[0], index.work(queries)
     if not (exact or work <= EXACT_WORK or size <= 4 * REFERENCE_QUERIES):
         sample = queries[sample_rows(size, REFERENCE_QUERIES, seed=2)]
         # By distance, so that a tie counts as a hit. A point finding itself does not count.
         limit = index.search(sample, count, None)[1][:, -1:] * (1 + 1e-6)
-        effort = 16
-        while 2 * effort * queries.nnz < work:
+        effort = 32
+        while 1.5 * effort * queries.nnz < work:
             hits = index.search(sample, count, effort)[1] <= limit
             hits = hits[:, int(queries is points and count > 1) :].mean(axis=1)
             if hits.mean() - 2 * hits.std() / np.sqrt(len(hits)) >= RECALL:
                 return *index.search(queries, count, effort), float(hits.mean())
-            effort += effort // 2
+            effort += effort // 3
     return *index.search(queries, count, None), 1.0
