@@ -11,6 +11,7 @@ from gpuspectral.graph.base import Graph
 from gpuspectral.graph.build import build_graph
 from gpuspectral.inputs import as_table
 from gpuspectral.labels.assign import Clustering, check_settings, cluster_graph
+from gpuspectral.memory import require_room
 from gpuspectral.neighbors.search import Neighbors
 from gpuspectral.settings import Settings
 
@@ -47,6 +48,7 @@ def cluster(
     with backend.active():
         data = as_table(data)
         _require_rows(data.shape[0], settings)
+        require_room(backend, data, settings)
         graph = build_graph(backend, data, settings, seconds, neighbors)
         if on_graph:
             on_graph(graph, seconds)

@@ -94,6 +94,16 @@ def test_a_common_shift_does_not_loosen_the_tolerance(backend):
     check(spectrum, ring(900), expected, leak=0.06)
 
 
+@pytest.mark.parametrize("solver", [None, "lobpcg", "amg", "arpack"])
+def test_a_flat_spectrum_does_not_pass_noise(backend, solver):
+    points = sheets(300, 16, 4)[0] + 5
+    weights = (points @ points.T * (1 - np.eye(300))).astype(np.float32).astype(float)
+    values, vectors = np.linalg.eigh(reference(weights))
+    spectrum = lowest_eigenpairs(laplacian_of(backend, weights), 4, solver=solver)
+    assert values[1] > 0.99
+    assert np.linalg.svd(vectors[:, :4].T @ to_host(spectrum.vectors))[1].min() > 0.98
+
+
 def test_components_are_exact(backend):
     weights = sparse.block_diag([ring(100), ring(300), ring(200)], format="csr")
     spectrum = lowest_eigenpairs(laplacian_of(backend, weights), 4)

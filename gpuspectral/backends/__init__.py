@@ -20,11 +20,12 @@ def get_backend(device: str = "auto", threads: int | None = None) -> Backend:
         raise ValueError(f"device must be 'auto', 'cpu', 'cuda' or 'cuda:N', not {device!r}.")
     if device != "cpu":
         from gpuspectral.backends.cuda import CudaBackend
+        from gpuspectral.backends.cuda.device import ForkError
 
         try:
             return CudaBackend(int(device.partition(":")[2] or 0))
-        except DeviceError:
-            if device != "auto":
+        except DeviceError as error:
+            if device != "auto" or isinstance(error, ForkError):
                 raise
     from gpuspectral.backends.cpu import CpuBackend
 

@@ -7,7 +7,6 @@ coarse correction makes up for that (Braess, 1995).
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
@@ -89,15 +88,26 @@ def smooth(laplacian: Laplacian, block: Array) -> Array:
 
 
 def preconditioner(hierarchy: Hierarchy, depth: int = 0) -> Preconditioner:
-    return partial(_cycle, hierarchy, depth)
+    """One cycle from the level at ``depth`` down."""
+
+    def precondition(right: Array, shift: float) -> Array:
+        steps = {}
+        for index, level in list(enumerate(hierarchy.levels))[depth:]:
+            inverse = _inverse_diagonal(level.laplacian, shift)
+            steps[index] = [weight * inverse for weight in JACOBI_WEIGHTS]
+        return _cycle(hierarchy, steps, depth, right, shift)
+
+    return precondition
 
 
-def _cycle(hierarchy: Hierarchy, depth: int, right: Array, shift: float) -> Array:
+def _cycle(
+    hierarchy: Hierarchy, steps: dict[int, list[Array]], depth: int, right: Array, shift: float
+) -> Array:
     """About ``(L - shift)^-1 @ right`` on one level."""
     level = hierarchy.levels[depth]
     laplacian = level.laplacian
     backend = laplacian.backend
-    first, second = (weight * _inverse_diagonal(laplacian, shift) for weight in JACOBI_WEIGHTS)
+    first, second = steps[depth]
 
     x = _relax(laplacian, right * first[:, None], right, second, shift)
     rest = backend.multiply(level.restrict, laplacian.apply(x, scale=-1.0, shift=shift, z=right))
@@ -107,9 +117,9 @@ def _cycle(hierarchy: Hierarchy, depth: int, right: Array, shift: float) -> Arra
         correction = vectors @ ((vectors.T @ rest) / gaps.astype(x.dtype)[:, None])
     else:
         coarse = hierarchy.levels[depth + 1].laplacian
-        correction = _cycle(hierarchy, depth + 1, rest, shift)
+        correction = _cycle(hierarchy, steps, depth + 1, rest, shift)
         rest = coarse.apply(correction, scale=-1.0, shift=shift, z=rest, out=rest)
-        correction += _cycle(hierarchy, depth + 1, rest, shift)
+        correction += _cycle(hierarchy, steps, depth + 1, rest, shift)
     x = backend.multiply(level.prolong, correction, a=OVERCORRECTION, z=x, out=x)
     x = _relax(laplacian, x, right, second, shift)
     return _relax(laplacian, x, right, first, shift)

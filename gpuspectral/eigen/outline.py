@@ -58,5 +58,5 @@ def outline_spectrum(
         end = nodes[min(int(np.searchsorted(counts, 2 * width)), len(nodes) - 1)]
         if end < crowded:
             break
-    highest = nodes[-1] + 0.05 * (nodes[-1] - end) + 0.01
+    highest = nodes[-1] + 0.06 * (nodes[-1] - end) + 1e-4
     return Outline(max(nodes[0], 0.0), end, min(highest, 2.0))

@@ -69,6 +69,9 @@ class Goal:
     margin: float = 1.0
     """How far inside the tolerance to aim, since errors are only estimated."""
 
+    bulk: float = np.inf
+    """The width of the unwanted spectrum. Where that is narrow, noise passes for a close value."""
+
     def spread(self, values: np.ndarray) -> float:
         """From the first value to the first unwanted one."""
         return float(values[min(self.wanted, len(values) - 1)] - values[0])
@@ -92,7 +95,7 @@ class Goal:
         reach = max(values[self.wanted - 1] - values[0], self.tolerance * self.spread(values))
         limits = np.full(len(values), np.inf)
         limits[: self.checked(values)] = GUARD_TOLERANCE * (self.edge(values) - values[0])
-        limits[: self.wanted] = self.tolerance * reach / self.margin
+        limits[: self.wanted] = self.tolerance * min(reach, self.bulk) / self.margin
         return np.maximum(limits, 1e-3 * np.finfo(dtype).eps if dtype == np.float32 else 1e-15)
 
     def shortfall(self, pairs: Pairs) -> float:

@@ -1,4 +1,4 @@
-"""Choose a route to the eigenpairs, check the result, and recover when a route fails."""
+"""The lowest eigenpairs: treat components exactly, try the routes in turn, check the result."""
 
 from __future__ import annotations
 
@@ -8,13 +8,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gpuspectral.backends import Array, to_host
-from gpuspectral.eigen.chebyshev import Filter, filtered_pairs
+from gpuspectral.eigen.chebyshev import filtered_pairs
 from gpuspectral.eigen.dense import dense_pairs
-from gpuspectral.eigen.lobpcg import lobpcg
-from gpuspectral.eigen.multilevel import build_hierarchy, preconditioner
-from gpuspectral.eigen.nested import MOST_ITERATIONS, nested_pairs
-from gpuspectral.eigen.outline import Outline, outline_spectrum
+from gpuspectral.eigen.outline import outline_spectrum
 from gpuspectral.eigen.ritz import Goal, Operator, Pairs, random_block, to_device
+from gpuspectral.eigen.routes import MOST_PRODUCTS, attempts
 from gpuspectral.errors import ConvergenceError
 from gpuspectral.graph.components import connected_components
 from gpuspectral.graph.laplacian import Laplacian
@@ -28,14 +26,8 @@ DENSE_SIZE = 200
 LAST_RESORT_SIZE = 4000
 """Up to this many vertices a dense solve is bearable, when all else has failed."""
 
-CROWDED = 0.15
-"""If the block spans less than this, the graph coarsens well, and a coarse start pays."""
-
 CHEAP_WORK = 1_000_000
 """Entries times columns up to which time is mostly overhead, and a safety margin is free."""
-
-MOST_PRODUCTS = 500
-"""From a random start. A graph that needs more is better served by multigrid."""
 
 FLOAT32_SPREAD = 3e-7
 """Below this, rounding the Laplacian to float32 moves its eigenvalues too far."""
@@ -82,17 +74,11 @@ def lowest_eigenpairs(
 
     cheap = len(laplacian.weights.data) * count < CHEAP_WORK
     goal = Goal(min(wanted, count), extra, tolerance, margin=4.0 if cheap else 1.0)
-    for method, pairs in _attempts(laplacian, goal, solver, np.random.default_rng(seed)):  # noqa: B007
-        blurred = pairs.vectors.dtype == np.float32 and goal.spread(pairs.values) < FLOAT32_SPREAD
-        if goal.shortfall(pairs) <= 1 and not (blurred and wanted >= null.shape[1]):
-            break
-    else:
-        raise _failure(goal, pairs, method)
-
-    spectrum = _spectrum(laplacian, pairs, count, method)
-    exact = null.shape[1]
-    spectrum.vectors[:, :exact], spectrum.values[:exact], spectrum.residuals[:exact] = null, 0, 0
-    return spectrum
+    for method, held, pairs in _attempts(laplacian, goal, solver, np.random.default_rng(seed)):
+        blurred = pairs.vectors.dtype == np.float32 and held.spread(pairs.values) < FLOAT32_SPREAD
+        if held.shortfall(pairs) <= 1 and not (blurred and wanted >= null.shape[1]):
+            return _with_null_vectors(laplacian, _spectrum(laplacian, pairs, count, method), null)
+    raise _failure(held, pairs, method)
 
 
 def lowest_of_operator(
@@ -119,52 +105,16 @@ def block_width(wanted: int, extra: int = 0) -> int:
 
 def _attempts(
     laplacian: Laplacian, goal: Goal, solver: str | None, rng: np.random.Generator
-) -> Iterator[tuple[str, Pairs]]:
-    """Results from ever more careful routes."""
+) -> Iterator[tuple[str, Goal, Pairs]]:
+    """The iterative routes, and a dense solve where that is bearable."""
     width = block_width(goal.wanted, goal.extra)
     if not _is_small(laplacian, width):
         if goal.tolerance < FLOAT32_TOLERANCE:
             laplacian = laplacian.astype(np.float64)
-        yield from _iterations(laplacian, goal, width, solver, rng)
+        yield from attempts(laplacian, goal, width, solver, rng)
         if laplacian.size > LAST_RESORT_SIZE:
             return
-    yield "dense", _dense(laplacian.astype(np.float64), width)
-
-
-def _iterations(
-    laplacian: Laplacian, goal: Goal, width: int, solver: str | None, rng: np.random.Generator
-) -> Iterator[tuple[str, Pairs]]:
-    floor = float(laplacian.leak.sum() / laplacian.mass.sum())  # The first value is at most this.
-    outline = outline_spectrum(laplacian, width, rng, floor + CROWDED)
-    crowded = outline.block_end < floor + CROWDED
-    if solver == "arpack":
-        from gpuspectral.eigen.arpack import arpack_start
-
-        block = arpack_start(laplacian, goal.wanted + goal.extra, width, crowded, rng)
-        if block is not None:
-            first = Filter(outline.block_end, 2.0, 4)
-            yield "arpack", filtered_pairs(laplacian, block, first, goal, MOST_PRODUCTS, rng)
-
-    def from_noise(outline: Outline) -> Pairs:
-        first = outline.first_filter(laplacian.size, width)
-        block = random_block(laplacian, width, rng)
-        return filtered_pairs(laplacian, block, first, goal, MOST_PRODUCTS, rng)
-
-    if solver is None and not crowded:
-        yield "chebyshev", from_noise(replace(outline, lowest=min(outline.lowest, floor)))
-
-    hierarchy = build_hierarchy(laplacian, width)
-    method, pairs = nested_pairs(hierarchy, goal, width, rng, crowded and solver is None)
-    if method == "chebyshev" and hierarchy.lost < goal.margin * pairs.values[goal.wanted - 1]:
-        # Coarsening hid an island that belongs among the wanted, and no filter would soon find it.
-        pairs = from_noise(Outline(pairs.values[0], 1.5 * goal.edge(pairs.values), 2.0))
-    del hierarchy
-    yield method, pairs
-    if laplacian.dtype == np.float32 or method != "lobpcg":
-        laplacian = laplacian.astype(np.float64)
-        cycle = preconditioner(build_hierarchy(laplacian, width))
-        block = pairs.vectors.astype(np.float64)
-        yield "lobpcg", lobpcg(laplacian, block, cycle, goal, MOST_ITERATIONS["float64"], rng)
+    yield "dense", goal, _dense(laplacian.astype(np.float64), width)
 
 
 def _is_small(operator: Operator, width: int) -> bool:
@@ -190,11 +140,24 @@ def _failure(goal: Goal, pairs: Pairs, method: str) -> ConvergenceError:
     )
 
 
+def _with_null_vectors(laplacian: Laplacian, spectrum: Spectrum, null: Array) -> Spectrum:
+    """Put the exact vectors first. Those of tiny values may have mixed with them, and turn away."""
+    backend, vectors, exact = laplacian.backend, spectrum.vectors, null.shape[1]
+    if not exact:
+        return spectrum
+    shares = to_host(backend.gram(vectors, null.astype(vectors.dtype, copy=False)))
+    if np.abs(shares[exact:]).max() > 1e-3:
+        turn = np.linalg.qr(shares, mode="complete")[0]
+        vectors = backend.matmul(vectors, to_device(backend, turn, vectors))
+    vectors[:, :exact], spectrum.values[:exact], spectrum.residuals[:exact] = null, 0, 0
+    return replace(spectrum, vectors=vectors)
+
+
 def _null_vectors(laplacian: Laplacian, most: int) -> Array:
     """``M^1/2`` times the indicator of each of the largest components that do not leak."""
     backend = laplacian.backend
     xp = backend.xp
-    if not bool((laplacian.leak == 0).any()):
+    if float(laplacian.leak.min()) > 0:
         return xp.zeros((laplacian.size, 0), np.float32)
     component, count = connected_components(backend, laplacian.weights)
     volume, leak = (
