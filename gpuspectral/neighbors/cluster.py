@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
+from uuid import uuid4
 
 import numpy as np
 
@@ -63,12 +64,20 @@ class ClusterStore(Store):
         self.delayed = require("dask", "dask").delayed
         self.pieces = []
 
+    @property
+    def table(self) -> Table:
+        return self
+
+    def __getitem__(self, rows: np.ndarray) -> np.ndarray:
+        return np.asarray(next(self.gather([self.pick(rows)])))
+
     def share(self, value: Any) -> Handle:
         return self.delayed(value, traverse=False, pure=False)
 
     def submit(self, work: Callable[..., Any], *arguments: Any) -> Handle:
-        task = self.delayed(partial(_run, self.device, work), name=work.__name__, pure=False)
-        return task(*arguments)
+        # Dask learns how long tasks take by the name in their keys.
+        task = self.delayed(partial(_run, self.device, work), pure=False)
+        return task(*arguments, dask_key_name=f"{work.__name__.strip('_')}-{uuid4().hex}")
 
     def keep(self, handles: Iterable[Handle], progress: float = 0.0) -> list[Handle]:
         futures = self.client.compute(list(handles), optimize_graph=False)

@@ -33,7 +33,7 @@ def condition_points(
     xp, rows = backend.xp, data.shape[0]
     if store is None:
         store = Store(backend, data, even_starts(rows, rows))
-    frame = fit_frame(store, metric)
+    frame = fit_frame(store.table, metric)
     jobs = zip(store.pieces, store.parts, strict=True)
     found = list(store.gather(store.submit(_survey, piece, frame, at.start) for piece, at in jobs))
     sums = backend.asarray(np.concatenate([sums for sums, _ in found]))
@@ -53,17 +53,24 @@ def condition_points(
 def _survey(backend: Backend, piece: Table, frame: Frame, first: int) -> tuple[np.ndarray, bool]:
     """A checksum of each row in the frame, and whether the rows are in the frame as they stand."""
     sums = backend.xp.empty(len(piece), np.uint32)
+    faults: dict[int, ValueError] = {}
 
     def survey(part: slice) -> bool:
         block = backend.asarray(piece[part])
         if not (ready := frame.keeps(block)):
-            block = frame.apply(backend, block, first=first + part.start)
+            try:
+                block = frame.apply(backend, block, first=first + part.start)
+            except ValueError as error:  # The first is named, whichever thread meets one first.
+                faults[part.start] = error.with_traceback(None)
+                return False
         words = backend.xp.ascontiguousarray(block).view(np.uint32)
         # The shift drops the top bit, which is all that tells -0 from 0.
         sums[part] = words.sum(axis=1, dtype=np.uint32) << 1
         return ready
 
     ready = all(backend.map_blocks(survey, len(piece), 8 * piece.shape[1] + 16))
+    if faults:
+        raise faults[min(faults)]
     return to_host(sums), ready
 
 

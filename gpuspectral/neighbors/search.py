@@ -20,8 +20,11 @@ from gpuspectral.progress import advance
 EXACT_WORK = 3e9
 """Multiply-adds up to which an exact search ends sooner than an index is built and tuned."""
 
+EXACT_PAIRS = 1e7
+"""The same for wide points, whose index takes longer to build as well."""
+
 TREE_DIMENSIONS = 3
-"""Beyond this a k-d tree loses to cells."""
+"""Beyond this a k-d tree is far slower than cells."""
 
 
 @dataclass(frozen=True)
@@ -124,7 +127,10 @@ def resolve_method(backend: Backend, method: str, queries: int, rows: int, dim: 
         )
     if method in ("auto", "exact") and dim <= TREE_DIMENSIONS and "tree" in backend.searches:
         return "tree"
-    small = queries * rows * (dim + 16) <= EXACT_WORK or queries <= 8 * REFERENCE_QUERIES
+    small = (
+        queries * rows <= max(EXACT_WORK / (dim + 16), EXACT_PAIRS)
+        or queries <= 8 * REFERENCE_QUERIES
+    )
     return "exact" if method == "auto" and small and "faiss" not in backend.searches else method
 
 

@@ -41,7 +41,7 @@ def _search_cells(
     store: Store, frame: Frame | None, count: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, float, str] | None:
     """The order, neighbours, squares, recall and method; None if cells cannot reach ``RECALL``."""
-    backend, points = store.backend, Rows(store.backend, store, frame)
+    backend, points = store.backend, Rows(store.backend, store.table, frame)
     sample = reference_rows(*store.shape)
     pool = _nearest(store, frame, store.pick(sample), pool_size(len(store), count + 1))
     reference = Reference(points[sample], *map(backend.asarray, next(store.gather([pool]))))

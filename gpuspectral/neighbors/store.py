@@ -30,9 +30,14 @@ class Store:
         self, backend: Backend, table: Table, starts: np.ndarray, spill: bool = False
     ) -> None:
         """``spill`` says that the table is on a disk, where scattered rows are slow to read."""
-        self.backend, self.table, self.starts, self.spill = backend, table, starts, spill
+        self.backend, self._table, self.starts, self.spill = backend, table, starts, spill
         self.shape, self.dtype = table.shape, table.dtype
         self.pieces = [select(table, part) for part in self.parts]
+
+    @property
+    def table(self) -> Table:
+        """All the rows, to take samples of."""
+        return self._table
 
     @property
     def parts(self) -> list[slice]:
@@ -45,9 +50,6 @@ class Store:
 
     def __len__(self) -> int:
         return int(self.shape[0])
-
-    def __getitem__(self, rows: np.ndarray) -> Array:
-        return next(self.gather([self.pick(rows)]))[:]
 
     def share(self, value: Any) -> Handle:
         """A handle for a value that many tasks read."""

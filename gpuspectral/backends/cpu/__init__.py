@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import platform
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -13,7 +14,7 @@ from scipy import sparse
 
 from gpuspectral.backends import to_host
 from gpuspectral.backends.base import Array, Matrix, T
-from gpuspectral.backends.cpu import distances, graphs, transposed
+from gpuspectral.backends.cpu import distances, graphs, long_rows, transposed
 from gpuspectral.backends.cpu.lanes import LANES
 from gpuspectral.backends.cpu.threads import available_threads, run_slices, single_threaded_blas
 from gpuspectral.backends.host import free_host_memory
@@ -31,11 +32,12 @@ TASK_WORK = 1 << 20
 """Multiply-adds below which waking another thread costs more than it saves."""
 
 _dense = np.ascontiguousarray
+_BLANK = vars(sparse.csr_matrix((1, 1)))
 
 
 def _aligned(shape: tuple[int, ...], dtype: Any) -> Array:
     """An empty array that starts on a cache line, so that no vector load straddles two."""
-    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    size = math.prod(shape) * np.dtype(dtype).itemsize
     buffer = np.empty(size + 64, np.uint8)
     skip = -buffer.ctypes.data % 64
     return buffer[skip : skip + size].view(dtype).reshape(shape)
@@ -49,6 +51,21 @@ def _tile_scratch(points: Array, panels: int, rows: int) -> tuple[Array, Array, 
     tile = _aligned((distances.ROWS + 1, columns + LANES), points.dtype)
     # Rows are written in whole vectors, so the last may run over.
     return packed, np.zeros((rows + LANES, dim + 1), points.dtype)[:rows], tile
+
+
+def _empty_lists(rows: int, count: int, dtype: Any) -> tuple[Array, Array]:
+    shape = (rows, -(-count // LANES) * LANES)
+    ids, squares = _aligned(shape, np.int32), _aligned(shape, dtype)
+    ids.fill(-1)
+    squares.fill(np.inf)
+    return ids, squares
+
+
+def _read_only(array: Array) -> Array:
+    """Numba would compile a loop once more for each read-only argument, such as a mapped file."""
+    view = _dense(array).view()
+    view.flags.writeable = False
+    return view
 
 
 def _parts(matrix: Matrix) -> tuple[Array, Array, Array]:
@@ -81,7 +98,9 @@ class CpuBackend:
 
     def csr(self, data: Array, indices: Array, indptr: Array, shape: tuple[int, int]) -> Matrix:
         width = np.int32 if max(len(data), *shape) < 2**31 else np.int64
-        matrix = sparse.csr_matrix(shape, dtype=data.dtype)
+        # SciPy's constructor would take a fifth of a small job's time, on checks that we make.
+        matrix = object.__new__(sparse.csr_matrix)
+        vars(matrix).update(_BLANK, _shape=(int(shape[0]), int(shape[1])))
         matrix.data, matrix.indices = data, indices.astype(width, copy=False)
         matrix.indptr = indptr.astype(width, copy=False)
         return matrix
@@ -147,6 +166,19 @@ class CpuBackend:
         rows, width = matrix.shape[0], x.shape[1]
         if out is None:
             out = _aligned((rows, width), x.dtype)
+        if long_rows.suits(matrix, width):
+            product, layout = np.empty_like(out), _parts(matrix)
+            self._share(
+                lambda part: long_rows.multiply_rows(*layout, x, product, part.start, part.stop),
+                rows,
+                len(matrix.data) * max(width, 16) // 16,
+            )
+            product *= np.asarray(a, x.dtype).reshape(-1, 1)
+            for factor, term in (b, x), (c, z):
+                if factor is not None and term is not None:
+                    product += np.asarray(factor, x.dtype).reshape(-1, 1) * term
+            out[...] = product
+            return out
         factors = (a, () if b is None else b, () if z is None else c)
         terms = (x, x if z is None else _dense(z), *(_dense(f, x.dtype) for f in factors), out)
         parts = _parts(matrix)
@@ -168,6 +200,17 @@ class CpuBackend:
             len(data),
         )
         return sums
+
+    def symmetry(self, matrix: Matrix) -> tuple[bool, bool]:
+        indptr, indices, data = _parts(matrix)
+        bits = data.view(f"u{data.itemsize}")
+        found = self._share(
+            lambda part: graphs.check_rows(indptr, indices, bits, part.start, part.stop),
+            matrix.shape[0],
+            4 * len(bits),
+        )
+        balance, untidy = (sum(int(pair[side]) for pair in found) for side in (0, 1))
+        return balance % 2**64 == 0, untidy == 0
 
     def rescale(self, matrix: Matrix, left: Array, right: Array, dtype: Any) -> Matrix:
         values = np.empty(len(matrix.data), dtype)
@@ -195,7 +238,7 @@ class CpuBackend:
         return sums.reshape(*keys.shape[:-1], count, *values.shape[1:])
 
     def nearest_centre(self, points: Array, centres: Array) -> tuple[Array, Array]:
-        points, centres = _dense(points), _dense(centres)
+        points, centres = _read_only(points), _read_only(centres)
         sets, count, _ = centres.shape
         labels = np.empty((sets, len(points)), np.int32)
         squares = np.empty(labels.shape, points.dtype)
@@ -220,17 +263,14 @@ class CpuBackend:
         count: int,
         rough: bool = False,
     ) -> tuple[Array, Array]:
-        queries, cells = _dense(queries), (_dense(points), _dense(starts), _dense(anchors))
+        queries, *cells = map(_read_only, (queries, points, starts, anchors))
         found = np.empty((len(queries), count), np.int32)
         squares = np.empty(found.shape, points.dtype)
         panels = max(1, PANEL_BYTES // (LANES * points.itemsize * (points.shape[1] + 1)))
         panels = min(panels, min(len(points), distances.STRIP - 1) // LANES + 1)
 
         def search(part: slice) -> None:
-            shape = (part.stop - part.start, -(-count // LANES) * LANES)
-            ids, best = _aligned(shape, np.int32), _aligned(shape, points.dtype)
-            ids.fill(-1)
-            best.fill(np.inf)
+            ids, best = _empty_lists(part.stop - part.start, count, points.dtype)
             scratch = _tile_scratch(points, panels, distances.ROWS)
             # The likeliest cell goes first: after it, few points get into a list.
             for batch in (probes[part, :1], probes[part, 1:]):
@@ -247,15 +287,16 @@ class CpuBackend:
         return found, squares
 
     def pair_distances(self, queries: Array, points: Array, ids: Array) -> tuple[Array, Array]:
-        queries, points, ids = _dense(queries), _dense(points), _dense(ids)
+        queries, points, ids = map(_read_only, (queries, points, ids))
         ranked, squares = np.empty_like(ids), np.empty(ids.shape, points.dtype)
-        self._share(
-            lambda part: distances.rerank(
-                queries[part], points, ids[part], ranked[part], squares[part]
-            ),
-            len(ids),
-            ids.size * points.shape[1],
-        )
+
+        def rerank(part: slice) -> None:
+            scratch = _empty_lists(1, ids.shape[1], points.dtype)
+            distances.rerank(
+                queries[part], points, ids[part], ranked[part], squares[part], *scratch
+            )
+
+        self._share(rerank, len(ids), ids.size * points.shape[1])
         return ranked, squares
 
     def reverse_ranks(self, ids: Array) -> Array:

@@ -23,6 +23,7 @@ from gpuspectral.backends.cpu.lanes import (
     loop,
     multiply_add,
     prefetch,
+    prefetch_lanes,
     shift_up,
     splat,
     store,
@@ -260,28 +261,38 @@ def nearest_centres(
 
 
 @loop
-def rerank(queries: Array, points: Array, candidates: Array, ids: Array, distances: Array) -> None:
-    """Measure each candidate by plain differences, and sort each row by insertion."""
-    dim = points.shape[1]
-    width = candidates.shape[1]
+def rerank(
+    queries: Array,
+    points: Array,
+    candidates: Array,
+    ids: Array,
+    distances: Array,
+    list_ids: Array,
+    list_distances: Array,
+) -> None:
+    """Measure each candidate by plain differences, and sort each row in a list of whole vectors."""
+    dim, width = points.shape[1], candidates.shape[1]
+    whole = dim - dim % LANES
     for query in range(len(queries)):
         for slot in range(width):
-            coming = candidates[min(query + 1, len(queries) - 1), slot] * dim
             point = candidates[query, slot]
-            sums = splat(points.dtype.type(0 if point >= 0 else np.inf))
-            for j in range(0, dim if point >= 0 else 0, LANES):
-                prefetch(points, coming + j)
-                prefetch(points, coming + j + LANES // 2)
+            coming = candidates[min(query + 1, len(queries) - 1), slot] * dim
+            if point < 0:
+                continue
+            sums = splat(points.dtype.type(0))
+            for j in range(0, whole, LANES):
+                prefetch_lanes(points, coming + j)
+                step = subtract(load(queries, query * dim + j), load(points, point * dim + j))
+                sums = multiply_add(step, step, sums)
+            prefetch(points, coming + dim - 1)
+            if whole < dim:
+                prefetch(points, coming + whole)
                 step = subtract(
-                    load_first(queries, query * dim + j, dim - j),
-                    load_first(points, point * dim + j, dim - j),
+                    load_first(queries, query * dim + whole, dim - whole),
+                    load_first(points, point * dim + whole, dim - whole),
                 )
                 sums = multiply_add(step, step, sums)
-            distance = total(sums)
-            place = slot
-            while place and distances[query, place - 1] > distance:
-                distances[query, place] = distances[query, place - 1]
-                ids[query, place] = ids[query, place - 1]
-                place -= 1
-            distances[query, place] = distance
-            ids[query, place] = point
+            _insert(list_ids, list_distances, 0, point, total(sums))
+        for slot in range(width):
+            ids[query, slot], distances[query, slot] = list_ids[0, slot], list_distances[0, slot]
+            list_ids[0, slot], list_distances[0, slot] = -1, np.inf
