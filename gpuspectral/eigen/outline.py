@@ -10,8 +10,11 @@ from gpuspectral.backends import to_host
 from gpuspectral.eigen.chebyshev import GROWTH, Filter, plan_filter
 from gpuspectral.eigen.ritz import Operator, random_block
 
-LANCZOS_STEPS = (6, 12)
+LANCZOS_STEPS = (6, 10)
 """The first look tells a crowded low end from a sparse one; the second places a filter."""
+
+BULK = 1e-3
+"""A node with a smaller share may lie in the gap below the bulk, where a cut damps too little."""
 
 
 @dataclass(frozen=True)
@@ -55,7 +58,9 @@ def outline_spectrum(
         alphas, betas = to_host(xp.stack(entries)).astype(float).reshape(-1, 2).T
         nodes, vectors = np.linalg.eigh(np.diag(alphas) + np.diag(betas[:-1], -1))
         counts = np.cumsum(vectors[0] ** 2) * operator.size
-        end = nodes[min(int(np.searchsorted(counts, 2 * width)), len(nodes) - 1)]
+        end = nodes[
+            min(int(np.searchsorted(counts, 2 * width + BULK * operator.size)), len(nodes) - 1)
+        ]
         if end < crowded:
             break
     highest = nodes[-1] + 0.06 * (nodes[-1] - end) + 1e-4
