@@ -26,6 +26,9 @@ DUST = 1e-3
 TIES = 10
 """Places that a piece of debris is tied to. A single one would be a bottleneck itself."""
 
+LEAST_PULL = 0.05
+"""Places with less than this share of the strongest pull lie across a gap."""
+
 SHORE_POINTS = 8192
 """The sample of the larger pieces in which debris looks for its nearest points."""
 
@@ -159,13 +162,15 @@ def _tie_debris(locate: _Locator, pieces: _Pieces, debris: np.ndarray) -> Edges:
     # Debris must not become a bridge, so its list ends where a second larger piece begins.
     first = piece[np.arange(len(small)), np.argmax(~debris[piece], axis=1), None]
     usable = (piece != small[:, None]) & (np.cumsum(~debris[piece] & (piece != first), axis=1) == 0)
-    pull = usable * np.exp(-squares / squares[:, (near.shape[1] + 1) // 2, None])
+    pull = usable * np.exp(-squares / squares[:, min(2, near.shape[1] - 1), None])
+    pull[pull < LEAST_PULL * pull.max(axis=1, keepdims=True)] = 0
     shares = np.cumsum(pull, axis=1) / pull.sum(axis=1, keepdims=True)
 
-    # The vertices of a piece are dealt out over its list, in proportion to the pull.
+    # The vertices of a piece are dealt out over its list, in proportion to the pull. Steps of the
+    # golden ratio mix them, so that no part of the piece is drawn one way as a whole.
     row = np.repeat(np.arange(len(small)), pieces.sizes[small])
     index = np.arange(len(row)) - np.searchsorted(row, row)
-    place = row + (index + 0.5) / pieces.sizes[small[row]]
+    place = row + (0.5 + index * (5**0.5 - 1) / 2) % 1
     target = near.ravel()[np.searchsorted((shares + np.arange(len(small))[:, None]).ravel(), place)]
     owner = pieces.of(target)
     target = np.where(debris[owner], pieces.member(owner, index), target)
@@ -173,14 +178,20 @@ def _tie_debris(locate: _Locator, pieces: _Pieces, debris: np.ndarray) -> Edges:
 
 
 def _bridges(locate: _Locator, pieces: _Pieces, n_clusters: int) -> Edges:
-    """A spanning tree of the pieces. Its weights, in degrees, fall with length to the fourth."""
-    largest, rounds = int(pieces.sizes.max()), []
+    """A spanning tree of the pieces, with weights in degrees.
+
+    The ``n_clusters - 1`` longest edges are faint, the more so the longer. The rest are ordinary
+    edges: were they faint too, the solver would have to tell apart eigenvalues near 1e-14.
+    """
+    largest, surplus, rounds = int(pieces.sizes.max()), len(pieces.sizes) - n_clusters, []
     while len(pieces.sizes) > 1:
         decisive = len(pieces.sizes) > n_clusters
         rounds.append(_shortest_edges(locate, pieces, OUTLINE_POINTS // (1 if decisive else 16)))
         pieces = _merge(pieces, rounds[-1])
     source, target, squares = (np.concatenate(column) for column in zip(*rounds, strict=True))
-    return source, target, FAINT / largest * np.maximum((squares.min() / squares) ** 2, FAINTEST)
+    firm = np.argsort(np.argsort(squares, kind="stable")) < surplus
+    faint = np.clip(squares[~firm].min(initial=squares.max()) / squares, FAINTEST**0.5, 1) ** 2
+    return source, target, np.where(firm, FIRM, FAINT / largest * faint)
 
 
 def _shortest_edges(locate: _Locator, pieces: _Pieces, sample: int) -> Edges:
@@ -194,6 +205,9 @@ def _shortest_edges(locate: _Locator, pieces: _Pieces, sample: int) -> Edges:
     foreign = np.arange(len(outline)), np.argmax(pieces.of(near) != own[:, None], axis=1)
     by_length = np.argsort(squares[foreign], kind="stable")
     best = by_length[np.unique(own[by_length], return_index=True)[1]]
+    # Two pieces that choose each other need only one edge.
+    choice, piece = pieces.of(near[foreign][best]), np.arange(count)
+    best = best[(choice[choice] != piece) | (piece < choice)]
     return outline[best], near[foreign][best], squares[foreign][best]
 
 

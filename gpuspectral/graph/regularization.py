@@ -13,13 +13,17 @@ import numpy as np
 from gpuspectral.backends import Array, Backend, Matrix, to_host
 from gpuspectral.graph.components import connected_components
 from gpuspectral.graph.pieces import are_small, find_debris
+from gpuspectral.neighbors.frame import sample_rows
 
-SHARE = 0.05
+SHARE = 0.07
 """Of the links that a typical neighbour has, added to each vertex of a network."""
 
 ROUGH = 0.35
 """Mean squared log ratio of adjacent vertices' links: meshes and kernels are under 0.2, networks
 over 0.5."""
+
+ROUGHNESS_EDGES = 10_000
+"""The effective size of the sample that roughness is measured on."""
 
 TWIG_LINKS = 8
 """A vertex with fewer links than this, and under a third of the mean, is fringe in any graph."""
@@ -67,27 +71,44 @@ def regularize(
 
 
 def _automatic_leak(backend: Backend, weights: Matrix, degree: Array) -> Array:
-    """``SHARE`` of the links at the end of a typical edge, each as heavy as the vertex's own.
+    """``SHARE`` of the links at the end of a typical edge, for every vertex.
 
-    A vertex has ``degree² / sum(weight²)`` links, so no scale of weights enters, global or local.
-    Where that number varies smoothly, the graph is geometric. Its eigenvalues are then tiny, and
-    an uneven leak would drown them, so only its twigs leak.
+    Each is as heavy as the vertex's own, so no scale of weights enters, global or local. Where
+    the number of links varies smoothly, the graph may be geometric. Its eigenvalues are then tiny,
+    and an uneven leak would drown them, so only its twigs leak.
     """
     xp = backend.xp
-    linked = degree > 0
-    if not bool(linked.any()):
+    if not len(weights.data):
         return xp.zeros_like(degree)
-    walk = backend.rescale(
-        weights, 1 / xp.where(linked, degree, 1), xp.ones_like(degree), np.float32
-    )
-    squares = backend.csr(walk.data**2, walk.indices, walk.indptr, walk.shape)
-    links = 1 / xp.where(linked, backend.row_sums(squares), 1)
-    del squares
-    level = xp.log(links)
-    around = backend.multiply(walk, xp.stack([level, level**2], axis=1).astype(np.float32))
-    steps = level**2 - 2 * level * around[:, 0] + around[:, 1]
-    roughness, mean = (float((x * linked).sum() / linked.sum()) for x in (steps, links))
+    links = _links(backend, weights, degree)
+    divisor = xp.maximum(links, 1)
     # A geometric mean over edges: it grows with the hubs, but no single hub rules it.
-    typical = xp.exp((links * level).sum() / (links * linked).sum())
-    leak = SHARE * typical * degree / links
-    return leak if roughness > ROUGH else leak * (links < min(TWIG_LINKS, mean / 3))
+    typical = xp.exp((links * xp.log(divisor)).sum() / links.sum())
+    leak = SHARE * typical * degree / divisor
+    if _roughness(backend, weights, degree, links) > ROUGH:
+        return leak
+    return leak * (links < min(TWIG_LINKS, float(links.sum() / (links > 0).sum()) / 3))
+
+
+def _links(backend: Backend, weights: Matrix, degree: Array) -> Array:
+    """Each vertex's effective number of edges, ``degree² / sum(weight²)``; 0 if it has none."""
+    xp = backend.xp
+    if bool(weights.data.min() == weights.data.max()):
+        return xp.diff(weights.indptr).astype(np.float64)
+    linked = degree > 0
+    inverse = 1 / xp.where(linked, degree, 1)
+    squares = backend.rescale(weights, inverse, xp.ones_like(degree), np.float32)
+    squares.data *= squares.data
+    return linked / xp.where(linked, backend.row_sums(squares), 1)
+
+
+def _roughness(backend: Backend, weights: Matrix, degree: Array, links: Array) -> float:
+    """The mean squared change of ``log(links)`` in one step of a walk from any vertex."""
+    xp = backend.xp
+    stored = len(weights.data)
+    size = int(ROUGHNESS_EDGES * stored / float(links.sum()))
+    entries = backend.asarray(sample_rows(stored, size), weights.indptr.dtype)
+    rows = xp.searchsorted(weights.indptr, entries, side="right") - 1
+    chance = weights.data[entries] / degree[rows]
+    steps = xp.log(links[rows] / links[weights.indices[entries]])
+    return float((chance * steps**2).sum() / (chance.sum() + np.finfo(np.float64).tiny))

@@ -18,7 +18,7 @@ ROWS_PER_CLUSTER = 40
 TRIAL_ROWS = 500
 TRIAL_ROWS_PER_CLUSTER = 10
 MOST_TRIAL_ROWS = 4000
-"""The part that restarts see. Seeding is sequential, so it holds their distances on the host."""
+"""The part that seeds come from. Seeding is sequential, so their distances go to the host."""
 
 CHEAP_WORK = 3e8
 """Multiply-adds a step, up to which every restart may see the whole sample."""
@@ -80,12 +80,15 @@ def fit_centres(
 ) -> Array:
     """Centres (clusters, d) for a weighted sample (s, d).
 
-    The restarts run on a part of the sample, and the best of them goes on with all of it.
+    Seeds come from a part of the sample. For many clusters the restarts also run on that part, and
+    only the best goes on with the whole.
     """
     size = max(TRIAL_ROWS, min(TRIAL_ROWS_PER_CLUSTER * clusters, MOST_TRIAL_ROWS), 4 * clusters)
     part, shares = points, weights
     if len(points) > size:
-        trial = _draw(backend, backend.asarray(weights), backend.xp.ones(len(points)), size, rng)
+        # Light rows were drawn for their importance, so they are favoured again.
+        importance = 1 / (weights + weights.mean() / 30)
+        trial = _draw(backend, *map(backend.asarray, (weights, importance)), size, rng)
         part, shares = points.take(backend.asarray(trial.rows), axis=0), trial.weights
     seeds = _seed(to_host(backend.matmul(part, part.T)), shares, clusters, restarts, rng)
     centres = part.take(backend.asarray(seeds), axis=0)

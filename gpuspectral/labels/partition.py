@@ -32,13 +32,18 @@ FRAGMENTS = 2
 """Fragments beyond ``n_clusters``, for each extra eigenvector."""
 
 HANDICAP = 2
-"""Cutting off islands is always cheap, so a cut grows by this share of its excess unevenness."""
+"""Cutting off islands is always cheap, so uneven clusters pay this much for their unevenness."""
 
 MOST_HANDICAP = 20
-"""But never by more than this factor, or small clusters could not survive beside a huge one."""
+"""The most that multiplies a cut, or small clusters could not survive beside a huge one."""
 
 CLEAN = 0.01
 """A cut under this share of the last eigenvalue is as good as none."""
+
+BOTTLENECK = 4
+LUCK = 3
+"""A cut of over ``BOTTLENECK`` times the next eigenvalue just crosses a long shape. Such cuts
+differ by chance, so if there is no other kind, a rival must be ``LUCK`` times below the sharp."""
 
 
 @dataclass(frozen=True)
@@ -86,7 +91,7 @@ def partition(
             group, merged = agglomerate(quotient(laplacian, fragments, count, copies), n_clusters)
             proposals.append(backend.asarray(group, np.int32).take(fragments))
             graphs.append(merged)
-        best = _judge(graphs, rise[n_clusters - 1] + CLEAN * rise[-1])
+        best = _judge(graphs, rise, n_clusters)
         labels, embedding = proposals[best], diffuse if best else sharp
 
     if network and len(rise) > n_clusters and rise[n_clusters - 1] > CLEAR * rise[n_clusters]:
@@ -118,18 +123,21 @@ def _in_doubt(rise: np.ndarray, count: int) -> bool:
     return bool(rise[count] - rise[count - 1] <= rise[-1] - rise[count])
 
 
-def _judge(graphs: list[Quotient], floor: float) -> int:
+def _judge(graphs: list[Quotient], rise: np.ndarray, count: int) -> int:
     """The proposal with the least normalized cut, once uneven sizes are paid for.
 
-    ``floor`` is added to each cut. Only uneven clusters can cut much less than the k-th eigenvalue,
-    so that earns no credit, unless the eigenvalue is itself tiny: then k parts are truly apart.
+    Only uneven clusters can cut much less than the k-th eigenvalue, so that is added to each cut.
+    Small parts that are truly apart make it tiny, and so can still win.
     """
+    cuts = np.array([graph.escape for graph in graphs])
+    if cuts.min() > BOTTLENECK * rise[count]:
+        cuts[1:] *= LUCK
     sizes = np.maximum([graph.size for graph in graphs], 1)
     # Islands lower the geometric mean of the sizes, and a giant raises the size of a row's cluster.
     typical, own = np.exp(np.log(sizes).mean(axis=1)), (sizes**2).sum(axis=1)
     unevenness = typical.max() / typical + own / own.min() - 2
     handicap = np.minimum(1 + HANDICAP * unevenness, MOST_HANDICAP)
-    return int(np.argmin([graph.escape + floor for graph in graphs] * handicap))
+    return int(np.argmin((cuts + rise[count - 1] + CLEAN * rise[-1]) * handicap))
 
 
 def _use_every_label(backend: Backend, labels: Array, count: int, copies: Array) -> Array:
