@@ -12,7 +12,7 @@ from sklearn.neighbors import kneighbors_graph
 
 import gpuspectral as gs
 from gpuspectral.backends import get_backend, to_host
-from gpuspectral.backends.cpu import full
+from gpuspectral.backends.cpu import long_rows
 from gpuspectral.graph.build import build_graph
 from gpuspectral.graph.distances import refuse_distances
 from gpuspectral.labels.rotations import cluster_qr, discretize
@@ -53,15 +53,44 @@ def test_kernels_match_scikit_learn(backend, kernel, wide):
     assert (found == found.T).all()
 
 
-@pytest.mark.parametrize("size", [384, 385, 500])
-def test_products_with_a_complete_graph(size):
-    rng = np.random.default_rng(0)
-    dense = hollow(rng.random((size, size)))
-    matrix, (x, z), b = sparse.csr_matrix(dense), rng.random((2, size, 3)), rng.random(size)
+@pytest.mark.parametrize("width", [1, 8, long_rows.LANES])
+def test_products_with_long_rows(width):
+    rng, backend = np.random.default_rng(0), get_backend("cpu")
+    dense = rng.random((150, 150), np.float32) * (rng.random((150, 150)) < 0.9)
+    dense[3] = 0
+    matrix, (x, z), b = sparse.csr_matrix(dense), rng.random((2, 150, width), np.float32), dense[0]
     expected = 2 * dense @ x + b[:, None] * x + 3 * z
-    np.testing.assert_allclose(full.multiply(matrix, x, 2, b, 3, z, z, 2), expected)
-    assert full.is_complete(matrix)
-    assert not full.is_complete(sparse.csr_matrix(np.roll(dense, 1, axis=1)))
+    assert long_rows.suits(matrix, width)
+    found = backend.multiply(matrix, x, a=2, b=b, c=3, z=z, out=z)
+    np.testing.assert_allclose(found, expected, rtol=1e-5)
+
+
+def test_a_wrapped_matrix_is_a_whole_one():
+    """The CPU backend skips SciPy's constructor, so it must set all that the constructor would."""
+    parts = np.array([1.0, 2, 3]), np.array([2, 0, 2]), np.array([0, 3, 3])
+    ours, theirs = get_backend("cpu").csr(*parts, (2, 3)), sparse.csr_matrix(parts, (2, 3))
+    assert vars(ours).keys() == vars(theirs).keys() and ours.shape == (2, 3)
+    assert not ours.has_canonical_format and (ours.toarray() == theirs.toarray()).all()
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(
+    ("values", "columns", "starts", "expected"),
+    [
+        ([1, 2, 1, 2], [1, 2, 0, 0], [0, 2, 3, 4], (True, True)),
+        ([], [], [0, 0, 0, 0], (True, True)),
+        ([1, 2, 2, 1], [1, 2, 0, 0], [0, 2, 3, 4], (False, True)),
+        ([1, 1, 1], [1, 2, 0], [0, 1, 2, 3], (False, True)),
+        ([2, 1, 1, 2], [2, 1, 0, 0], [0, 2, 3, 4], (True, False)),
+        ([1, 1, 1], [1, 1, 0], [0, 2, 3, 3], (False, False)),
+        ([5, 1, 1], [0, 1, 0], [0, 2, 3, 3], (True, False)),
+        ([-0.0, -0.0], [1, 0], [0, 1, 2, 2], (True, False)),
+    ],
+)
+def test_symmetry_and_tidiness(backend, dtype, values, columns, starts, expected):
+    parts = zip((values, columns, starts), (dtype, np.int32, np.int32), strict=True)
+    matrix = backend.csr(*(backend.asarray(np.array(*part)) for part in parts), (3, 3))
+    assert backend.symmetry(matrix) == expected
 
 
 def test_a_kernel_ignores_an_offset_and_keeps_far_outliers(device):

@@ -97,6 +97,13 @@ class Backend(Protocol):
     def row_sums(self, matrix: Matrix) -> Array:
         """The sum of each row of a real matrix, added in float64."""
 
+    def symmetry(self, matrix: Matrix) -> tuple[bool, bool]:
+        """Whether a square real matrix is symmetric, and whether it is tidy, in one pass.
+
+        Symmetric: off the diagonal, the stored entries equal their mirror images bit for bit, by a
+        64-bit hash. Tidy: the columns of each row ascend, with no repeat, loop or stored zero.
+        """
+
     def rescale(self, matrix: Matrix, left: Array, right: Array, dtype: Any) -> Matrix:
         """``diag(left) @ matrix @ diag(right)`` for float64 vectors, computed in float64.
 

@@ -6,13 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from gpuspectral.backends import Array, Backend, Matrix, is_sparse, to_host
+from gpuspectral.backends import Array, Backend, Matrix, is_sparse
 
 FLOAT32_RANGE = 1e30
 """Weights whose largest is more than this times their smallest stay in float64."""
-
-FINGERPRINTS = 1_048_573
-"""A prime. Two different weights share a fingerprint about once in this many pairs."""
 
 
 def checked_matrix(backend: Backend, data: Any) -> Matrix:
@@ -75,9 +72,10 @@ def _normalized(backend: Backend, values: Array) -> tuple[Array, float]:
 
 
 def undirected(backend: Backend, matrix: Matrix) -> Matrix:
-    """``(matrix + matrix.T) / 2``, without loops, repeated entries or stored zeros."""
-    if _is_symmetric(backend, matrix):
-        return tidied(backend, matrix)
+    """``(matrix + matrix.T) / 2``, tidied. A matrix that needs no change is not copied."""
+    symmetric, tidy = backend.symmetry(matrix)
+    if symmetric:
+        return matrix if tidy else tidied(backend, matrix)
     both = backend.add_transpose(matrix)
     both.data *= 0.5
     return both
@@ -86,33 +84,7 @@ def undirected(backend: Backend, matrix: Matrix) -> Matrix:
 def tidied(backend: Backend, matrix: Matrix) -> Matrix:
     """A copy without loops, repeated entries or stored zeros."""
     size = matrix.shape[0]
-    # Minima and maxima, because CuPy must compile `any` and `all` on first use.
-    plain = len(matrix.data) and float(matrix.data.min()) > 0 and matrix.has_canonical_format
-    if plain and float(matrix.diagonal().max()) == 0:
-        parts = (matrix.data.copy(), matrix.indices.copy(), matrix.indptr.copy())
-        return backend.csr(*parts, matrix.shape)
     return backend.contract(matrix, backend.xp.arange(size, dtype=np.int32), size)
-
-
-def _is_symmetric(backend: Backend, matrix: Matrix) -> bool:
-    """Whether ``Xᵀ A X`` is symmetric for a random X. This is far cheaper than a transpose.
-
-    Each weight is replaced by a fingerprint of its bits. Sums of such whole numbers are exact, so
-    no stray edge can hide in rounding.
-    """
-    xp = backend.xp
-    bits = xp.ascontiguousarray(matrix.data).view(f"u{matrix.data.itemsize}")
-    marks = xp.empty(len(bits))
-
-    def mark(part: slice) -> None:
-        # Division by a constant is several times as fast as the remainder.
-        marks[part] = bits[part] - bits[part] // FINGERPRINTS * FINGERPRINTS + 1
-
-    backend.map_blocks(mark, len(bits), 16)
-    pattern = backend.csr(marks, matrix.indices, matrix.indptr, matrix.shape)
-    probe = xp.rint(100 * backend.noise(matrix.shape[0], 4, 0)).astype(np.float64)
-    form = to_host(backend.gram(probe, backend.multiply(pattern, probe)))
-    return bool((form == form.T).all())
 
 
 def stored_entries(backend: Backend, data: Any) -> tuple[Array, Array, Array]:

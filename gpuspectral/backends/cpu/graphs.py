@@ -92,10 +92,34 @@ def multiply_rows(
 @loop
 def sum_rows(indptr: Array, data: Array, sums: Array, first: int, stop: int) -> None:
     for row in range(first, stop):
+        entry, end = np.uint64(indptr[row]), np.uint64(indptr[row + 1])
         total = 0.0
-        for entry in range(np.uint64(indptr[row]), np.uint64(indptr[row + 1])):
-            total += data[entry]
+        while entry + np.uint64(4) <= end:  # So that only one addition in four waits for the last.
+            pair = np.float64(data[entry]) + data[entry + np.uint64(1)]
+            total += pair + (np.float64(data[entry + np.uint64(2)]) + data[entry + np.uint64(3)])
+            entry += np.uint64(4)
+        for rest in range(entry, end):
+            total += data[rest]
         sums[row] = total
+
+
+@loop
+def check_rows(indptr: Array, indices: Array, bits: Array, first: int, stop: int) -> Array:
+    """The hashes of the entries above the diagonal less those below, and the untidy entries."""
+    balance, untidy = np.uint64(0), 0
+    unsigned = np.uint64(np.iinfo(bits.dtype).max) >> np.uint64(1)
+    for row in range(first, stop):
+        before = -1
+        for entry in range(np.uint64(indptr[row]), np.uint64(indptr[row + 1])):
+            column = np.int64(indices[entry])
+            untidy += (column <= before) | (column == row) | (bits[entry] & unsigned == 0)
+            before = column
+            word = np.uint64(min(row, column) << 32 | max(row, column))
+            word = (word * np.uint64(0x9E3779B97F4A7C15)) ^ np.uint64(bits[entry])
+            word = (word ^ word >> np.uint64(32)) * np.uint64(0xBF58476D1CE4E5B9)
+            word = (word ^ word >> np.uint64(29)) * np.uint64(0x94D049BB133111EB)
+            balance += np.uint64((column > row) - (column < row)) * (word ^ word >> np.uint64(32))
+    return balance, untidy
 
 
 @loop

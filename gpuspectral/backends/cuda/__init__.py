@@ -133,6 +133,15 @@ class CudaBackend:
         order = self.xp.arange(matrix.data.size, dtype=matrix.indptr.dtype)
         return self._sum_segments(matrix.data, order, matrix.indptr)
 
+    def symmetry(self, matrix: Matrix) -> tuple[bool, bool]:
+        entries = matrix.data.size
+        if not entries:
+            return True, True
+        hashes, untidy = self.xp.empty(entries, np.int64), self.xp.zeros(1, np.int32)
+        layout = matrix.data, matrix.indices, matrix.indptr, matrix.shape[0], entries
+        self.launch("check_entries", entries, *layout, hashes, untidy)
+        return int(hashes.sum()) == 0, int(untidy[0]) == 0
+
     def rescale(self, matrix: Matrix, left: Array, right: Array, dtype: Any) -> Matrix:
         data = self.xp.empty(matrix.data.size, dtype)
         layout = matrix.data, matrix.indices, matrix.indptr, matrix.shape[0], data.size

@@ -14,6 +14,25 @@ KERNEL rescale(const real* weights, const offset* indices, const offset* indptr,
   if (wide) wide[entry] = value;
 }
 
+// Each entry's hash, negated below the diagonal, so that mirror images cancel. `untidy` is raised
+// by a loop, a stored zero, or a column that does not exceed the one before.
+KERNEL check_entries(const real* weights, const offset* indices, const offset* indptr, int64 rows,
+                     int64 entries, int64* hashes, int* untidy) {
+  const int64 entry = thread_id();
+  if (entry >= entries) return;
+  const int64 row = segment_of(indptr, rows, entry), column = indices[entry];
+  const double weight = weights[entry];
+  const bool disordered = entry > indptr[row] && column <= indices[entry - 1];
+  if (disordered || column == row || weight == 0) *untidy = 1;
+  unsigned long long bits, word = row < column ? row << 32 | column : column << 32 | row;
+  memcpy(&bits, &weight, sizeof bits);
+  word = word * 0x9E3779B97F4A7C15ull ^ bits;
+  word = (word ^ word >> 32) * 0xBF58476D1CE4E5B9ull;
+  word = (word ^ word >> 29) * 0x94D049BB133111EBull;
+  word ^= word >> 32;
+  hashes[entry] = column > row ? word : column < row ? 0 - word : 0;
+}
+
 // keys[e] = g * count + h for an entry from group g to group h, or -1 to drop it. Without
 // `groups`, each vertex is its own. `mirrored`, if it is not null, gets the keys of the transpose.
 KERNEL key_entries(const offset* indices, const offset* indptr, int64 rows, int64 entries,
