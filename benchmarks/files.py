@@ -3,6 +3,7 @@
 python -m benchmarks.files [ROWS]
 """
 
+import gzip
 import os
 import sys
 import tempfile
@@ -22,7 +23,7 @@ from gpuspectral.io.points import read_points
 from gpuspectral.io.scratch import Scratch
 from gpuspectral.io.source import Source
 
-REPEATS = 5
+REPEATS = 3
 COLUMNS = 16
 EMBEDDING = 64
 
@@ -53,7 +54,7 @@ def cases(folder: Path, n: int) -> dict[str, Pair]:
 
     spaced = csv.WriteOptions(include_header=False, delimiter=" ")
     csv.write_csv(table, folder / "points.csv")
-    with pa.output_stream(folder / "points.csv.gz") as stream:
+    with gzip.open(folder / "points.csv.gz", "wb", compresslevel=1) as stream:
         csv.write_csv(table, stream)
     csv.write_csv(pa.table(values), folder / "points.txt", spaced)
     csv.write_csv(edges, folder / "edges.csv")

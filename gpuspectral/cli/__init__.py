@@ -1,6 +1,7 @@
 """The ``gpuspectral`` command. Nothing heavy is imported until a command needs it."""
 
 import gc
+import os
 import sys
 import warnings
 from collections.abc import Sequence
@@ -42,6 +43,12 @@ def run(arguments: Sequence[str]) -> int:
 
 def main() -> NoReturn:
     end_at_once()
+    if sys.platform != "win32":
+        from resource import RLIM_INFINITY, RLIMIT_AS, RLIMIT_DATA, getrlimit
+
+        # Arrow's own allocator reserves a gigabyte, which would count against a ulimit.
+        if any(getrlimit(limit)[0] != RLIM_INFINITY for limit in (RLIMIT_AS, RLIMIT_DATA)):
+            os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     code = run(sys.argv[1:])
     gc.freeze()  # collecting the libraries' objects at exit takes a tenth of a small job
     sys.exit(code)

@@ -19,7 +19,7 @@ from gpuspectral.io.model import SavedModel, model_writer
 from gpuspectral.io.page import render_page
 from gpuspectral.io.report import build_report, sample_result
 from gpuspectral.io.resume import SavedSearch
-from gpuspectral.io.tables import listed
+from gpuspectral.io.tables import counted, listed
 from gpuspectral.labels.assign import check_settings
 from gpuspectral.model import Model, confidence
 from gpuspectral.neighbors.cluster import connect
@@ -76,7 +76,7 @@ def cluster(options: Namespace) -> None:
         folder.publish(out, writers, folder.json_writer(report))
     for doubt in report["doubts"]:
         say(f"doubt: {doubt}")
-    show(f"{data.summary}: {k:,} cluster{'s' * (k > 1)} on {backend.name}.")
+    show(f"{data.summary}: {counted(k, 'cluster')} on {backend.name}.")
     show(f"Wrote {out / labels_name}; see {out / 'report.html'}.")
 
 

@@ -163,7 +163,7 @@ def _edge_header(cells: Cells, source: Source) -> tuple[list[str] | None, int]:
     row, below = top[first], top[first + 1 :]
     if source.header:
         return row, first + 1
-    if all(map(looks_numeric, row)) or not below:
+    if all(map(looks_numeric, row)) or row[0] == row[1] or not below:
         return None, first
     numeric = [all(looks_numeric(cell) for cell in column) for column in zip(*below, strict=True)]
     words = [not (looks_numeric(cell) or re.fullmatch(MISSING, cell, re.I)) for cell in row]

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from gpuspectral.io.arrow import Column
 from gpuspectral.io.graphs import read_graph
@@ -12,7 +13,7 @@ from gpuspectral.io.points import Recipe, read_points
 from gpuspectral.io.scaling import apply_recipe, fit_recipe, scale_doubt
 from gpuspectral.io.scratch import Scratch
 from gpuspectral.io.source import Source, reading
-from gpuspectral.io.tables import listed
+from gpuspectral.io.tables import counted, listed
 
 
 @dataclass(frozen=True)
@@ -32,11 +33,15 @@ def load_points(source: Source, scratch: Scratch, fill: bool, standardize: bool)
     with reading(source.path):
         recipe = fit_recipe(points, fill, standardize)
         matrix, filled = apply_recipe(points, recipe, scratch)
+    pa.default_memory_pool().release_unused()  # what the file's text took
     n, width = matrix.shape
-    summary = f"{n:,} rows of {width:,} {'standardized ' * standardize}feature{'s' * (width > 1)}"
+    summary = f"{counted(n, 'row')} of {counted(width, 'standardized ' * standardize + 'feature')}"
     doubts = [doubt] if (doubt := scale_doubt(points, matrix)) else []
     if filled:
-        summary += f", {filled:,} missing value{'s' * (filled > 1)} filled"
+        summary += f", {counted(filled, 'missing value')} filled"
+    unnamed = source.format == "text" and points.columns == ("1", "2") and not source.columns
+    if unnamed and not (points.matrix[:1000] % 1).any():
+        doubts.append("Two columns of whole numbers may be a list of edges. If so, pass --graph.")
     if ids := points.left_out.get("ids"):
         doubts.append(f"Left out as ids: {listed(ids)}. If they are features, pass --columns.")
     return Input(source.path, matrix, points.ids, summary, recipe, points.left_out, doubts)

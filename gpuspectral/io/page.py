@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from gpuspectral.io.report import Sample
+from gpuspectral.io.tables import counted
 
 # Beyond this many clusters their numbers would hide the picture.
 MOST_NUMBERED = 30
@@ -61,7 +62,7 @@ def render_page(report: Mapping[str, Any], sample: Sample) -> str:
         else '<p class="fine">None of the checks raised a doubt.</p>'
     )
     name = Path(source["path"]).name
-    title = escape(f"{len(clusters):,} cluster{'s' * (len(clusters) > 1)} in {name}")
+    title = escape(f"{counted(len(clusters), 'cluster')} in {name}")
     return f"""<!DOCTYPE html>
 <html lang="en">
 <meta charset="utf-8">

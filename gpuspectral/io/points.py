@@ -17,7 +17,7 @@ from gpuspectral.io.headers import endpoints, open_points
 from gpuspectral.io.numbers import CellError, decimal_mark, parse
 from gpuspectral.io.scratch import Scratch
 from gpuspectral.io.source import Source, reading
-from gpuspectral.io.tables import Table, find, listed, plain
+from gpuspectral.io.tables import SAMPLE_ROWS, Table, find, listed, plain
 
 # Numbers handled at a time in a pass over a matrix that may be larger than memory.
 BLOCK_VALUES = 1 << 21
@@ -128,7 +128,7 @@ def _from_table(table: Table, source: Source, scratch: Scratch) -> Points:
     choice = choose_columns(table, source)
     if not choice.features:
         raise ValueError("no column is left to cluster on")
-    ids = None if choice.id is None else table.column(choice.id)
+    ids = None if choice.id is None else _printable(table.column(choice.id))
     names = [table.names[j] for j in choice.features]
     samples = [table.sample.column(j) for j in choice.features]
     decimal = source.decimal or decimal_mark(samples, table.separator)
@@ -168,6 +168,15 @@ def _from_table(table: Table, source: Source, scratch: Scratch) -> Points:
         tuple(names),
         choice.left_out,
     )
+
+
+def _printable(ids: Column) -> Column:
+    """Ids that CSV cannot hold, such as UUIDs, as their usual text. Bytes are in hexadecimal."""
+    try:
+        ids[:SAMPLE_ROWS].cast(pa.large_string())
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        return pa.array([v.hex() if isinstance(v, bytes) else str(v) for v in ids.to_pylist()])
+    return ids
 
 
 def _list_width(cells: Column) -> int:

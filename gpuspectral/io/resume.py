@@ -13,6 +13,7 @@ import numpy as np
 
 from gpuspectral import __version__
 from gpuspectral.backends import Backend, is_sparse, to_host
+from gpuspectral.backends.cpu.threads import available_threads
 from gpuspectral.graph.base import Graph
 from gpuspectral.io.folder import PRIVATE, keep_private
 from gpuspectral.io.points import row_blocks
@@ -50,7 +51,7 @@ class SavedSearch:
             {n: settings[n] for n in settings if n not in IRRELEVANT},
         ]
         parts = (matrix.data, matrix.indices, matrix.indptr) if is_sparse(matrix) else None
-        with ThreadPoolExecutor(self.settings.threads) as pool:
+        with ThreadPoolExecutor(self.settings.threads or available_threads()) as pool:
             job += pool.map(_digest, parts or row_blocks(matrix))
         return hashlib.sha256(repr(job).encode()).hexdigest()
 

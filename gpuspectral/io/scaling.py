@@ -31,9 +31,10 @@ def fit_recipe(points: Points, fill: bool, standardize: bool) -> Recipe:
         sample = np.where(known, sample, medians)
     centre = scale = None
     if standardize:
-        centre = sample.mean(axis=0)
+        unit = np.abs(sample).max(axis=0).clip(np.finfo(float).tiny)  # so that no square overflows
+        centre, deviation = (sample / unit).mean(axis=0) * unit, (sample / unit).std(axis=0) * unit
         # Rounding gives a constant column a deviation that is not quite zero.
-        scale = np.where(np.ptp(sample, axis=0) > 0, sample.std(axis=0), 1.0)
+        scale = np.where(np.ptp(sample, axis=0) > 0, deviation, unit.clip(1))
     return Recipe(points.columns, points.id_column, medians if fill else None, centre, scale)
 
 

@@ -203,6 +203,8 @@ def test_doubts_are_raised_in_words(command):
     write_table("b.csv", ["age", "income"], rng.random((400, 2)) * [50, 1e5])
     assert "'income' makes up 100%" in command("cluster b.csv -k 5 -o out").err
     assert "no clear step" in command("cluster b.csv -k 5 -o out --standardize").err
+    np.savetxt("edges.txt", rng.integers(50, size=(200, 2)), "%d")
+    assert "pass --graph" in command("cluster edges.txt -k 2 -o out").err
     assert "3 unconnected pieces" in command("cluster a.npy -k 2 -o out").err
     assert "3 unconnected pieces" in Path("out/report.html").read_text("utf-8")
 

@@ -98,6 +98,7 @@ def test_ids_are_opaque(read, pairs):
 
 def test_a_first_edge_of_names_is_not_a_header(read):
     assert len(read("ann bob\nbob cy\ncy dee\n").ids) == 4
+    assert len(read("ann ann\ncy dee\n").ids) == 3
     assert len(read("ann bob\ncy dee\n", header=False).ids) == 4
     assert len(read("ann bob\ncy dee\n", header=True).ids) == 2
 

@@ -3,6 +3,7 @@
 import csv
 import gzip
 import io
+from uuid import UUID
 
 import numpy as np
 import pandas as pd
@@ -240,6 +241,15 @@ def test_uneven_embeddings_are_refused(read, odd, count):
         read(lambda path: parquet.write_table(table, path), "a.parquet")
 
 
+@pytest.mark.parametrize(("kind", "spelt"), [(pa.uuid(), str), (pa.binary(), lambda u: u.hex)])
+def test_binary_ids_become_text(read, kind, spelt):
+    ids = [UUID(int=2**128 - 1 - j) for j in range(3)]
+    column = pa.array([u.bytes for u in ids], pa.binary(16)).cast(kind)
+    table = pa.table({"id": column, "x": [0.5, 1.5, 2.5]})
+    points = read(lambda path: parquet.write_table(table, path), "a.parquet")
+    assert points.ids.to_pylist() == list(map(spelt, ids))
+
+
 def test_arrays(read):
     mapped = read(lambda path: np.save(path, VALUES), "a.npy")
     assert isinstance(mapped.matrix, np.memmap)
@@ -277,8 +287,9 @@ def test_gaps_are_refused_or_filled_with_the_median(read):
     assert (matrix.tolist(), filled) == ([[2, 1], [1, 2], [2, 2], [9, 4]], 2)
 
 
-def test_standardizing_ends_the_dominance_of_a_column(read):
-    values = np.c_[VALUES * [1, 1000, 1] + 1e9, np.full(len(VALUES), 0.1)]
+@pytest.mark.parametrize("unit", [1, 1e200, 1e-200])
+def test_standardizing_ends_the_dominance_of_a_column(read, unit):
+    values = np.c_[VALUES * [1, 1000, 1] + 1e9, np.full(len(VALUES), 0.1)] * unit
     points = read(lambda path: np.save(path, values), "a.npy")
     assert "column 2 makes up 100%" in scale_doubt(points, points.matrix)
     matrix, _ = apply_recipe(points, fit_recipe(points, False, True), Scratch())
