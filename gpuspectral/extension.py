@@ -23,6 +23,9 @@ from gpuspectral.voting import VOTERS, vote_weights
 LINKS = 32
 """The strongest affinities that vote. With all of them, a large cluster would always win."""
 
+SLAB_BYTES = 1 << 28
+"""New rows are searched in slabs of this size, so that a mapped file is never copied whole."""
+
 
 @dataclass(frozen=True)
 class FittedPoints:
@@ -45,15 +48,27 @@ class FittedPoints:
             found = sparse.nearest_sparse(host, self.values, queries, count, self.frame.metric)
             ids, squares = map(backend.asarray, found[:2])
         else:
-            table = table.toarray() if is_sparse(table) else table
-            queries = backend.xp.empty(table.shape, self.frame.dtype)
-            backend.map_blocks(
-                lambda part: self.frame.apply(backend, table[part], queries[part], part.start),
-                rows,
-                16 * dim,
-            )
-            ids, squares = nearest_points(backend, backend.asarray(self.values), queries, count)
+            points = backend.asarray(self.values)
+            # Each slab builds an index, which one as large as the points pays for.
+            step = max(len(points), SLAB_BYTES // points[:1].nbytes)
+            table = table.tocsr() if is_sparse(table) else table
+            slabs = [
+                nearest_points(backend, points, self._framed(backend, table, first, step), count)
+                for first in range(0, rows, step)
+            ]
+            ids, squares = (backend.xp.concatenate(column) for column in zip(*slabs, strict=True))
         return ids, backend.xp.sqrt(squares.astype(np.float64))
+
+    def _framed(self, backend: Backend, table: Any, first: int, most: int) -> Array:
+        slab = table[first : first + most]
+        slab = slab.toarray() if is_sparse(slab) else slab
+        queries = backend.xp.empty(slab.shape, self.frame.dtype)
+        backend.map_blocks(
+            lambda part: self.frame.apply(backend, slab[part], queries[part], first + part.start),
+            len(slab),
+            16 * slab.shape[1],
+        )
+        return queries
 
 
 def has_features(settings: Settings) -> bool:

@@ -52,6 +52,16 @@ def test_confidence_falls_on_the_border_and_far_off(device, gamma):
     assert away[0] > 0.8 and (np.diff(away) < 0).all() and away[2] < 0.1
 
 
+def test_new_rows_are_searched_in_slabs(device, monkeypatch):
+    model, data = fit(OLD, device=device), np.vstack([NEW] * 5)
+    expected = model.predict(data)
+    monkeypatch.setattr("gpuspectral.extension.SLAB_BYTES", 0)
+    assert (model.predict(data) == expected).all()
+    data[950, 1] = np.nan
+    with pytest.raises(ValueError, match="NaN in row 950"):
+        model.predict(data)
+
+
 def test_rows_that_are_often_repeated_are_sure(device):
     model = fit(np.repeat(np.eye(3), [300, 200, 100], axis=0), 3, device=device)
     assert model.confidence_.min() > 0.95

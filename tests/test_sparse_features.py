@@ -45,7 +45,9 @@ def test_the_exact_search_matches_dense_distances(seed, unit, offset):
 
 def test_short_lists_report_their_true_recall(monkeypatch):
     monkeypatch.setattr(search, "EXACT_WORK", 0)
-    rows = framed(TfidfTransformer().fit_transform(documents(4000)[0]), "cosine")[0]
+    table = documents(4000)[0]
+    table += table[np.arange(4000) // 12]  # Families, so that rows have near neighbours.
+    rows = framed(TfidfTransformer().fit_transform(table), "cosine")[0]
     host = get_backend("cpu")
     _, squares, recall = search.nearest_sparse(host, rows, rows, 11, "cosine")
     limit = search.nearest_sparse(host, rows, rows, 11, "cosine", exact=True)[1][:, -1:]
