@@ -52,6 +52,8 @@ def estimate(
     A search in one piece is faster, and takes up to three times the points if that is free.
     """
     rows, dim = map(int, shape)
+    graph: float
+    held: float
     building = BUILDING_BYTES[device.partition(":")[0]]
     if settings.affinity in (*NEIGHBOR_AFFINITIES, "precomputed_nearest_neighbors"):
         listed = rows * (min(settings.n_neighbors or default_neighbors(rows, dim), rows) - 1)

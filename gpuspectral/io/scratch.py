@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpuspectral.neighbors.store import spool
+from gpuspectral.neighbors.files import spool
 
 
 @dataclass(frozen=True)

@@ -6,13 +6,11 @@ held it dies.
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
-from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
@@ -20,9 +18,9 @@ import numpy as np
 
 from gpuspectral.backends import Backend, get_backend, to_host
 from gpuspectral.errors import DeviceError, require
-from gpuspectral.neighbors.frame import sample_rows
+from gpuspectral.neighbors.files import FileRows, file_rows
 from gpuspectral.neighbors.rows import Table, is_array
-from gpuspectral.neighbors.store import Handle, Store, even_starts, mapped_file, slices
+from gpuspectral.neighbors.store import Handle, Store, even_starts
 from gpuspectral.progress import advance
 from gpuspectral.settings import Settings
 
@@ -69,7 +67,7 @@ class ClusterStore(Store):
         return self
 
     def __getitem__(self, rows: np.ndarray) -> np.ndarray:
-        return np.asarray(next(self.gather([self.pick(rows)])))
+        return np.asarray(next(self.gather([self.submit(_join, self.pick(rows))])))
 
     def share(self, value: Any) -> Handle:
         return self.delayed(value, traverse=False, pure=False)
@@ -99,11 +97,11 @@ class ClusterStore(Store):
             if len(own)
         ]
         in_order = bool((owners[1:] >= owners[:-1]).all())
-        return self.submit(_stack, parts, None if in_order else owners)
+        return _Parts(parts, None if in_order else owners)
 
     def regroup(self, rows: np.ndarray, starts: np.ndarray) -> Store:
         store = ClusterStore(self.backend, self, starts, self.client, self.device)
-        store.pieces = self.keep(self.pick(rows[part]) for part in store.parts)
+        store.pieces = self.keep(self.submit(_join, self.pick(rows[at])) for at in store.parts)
         self.pieces = []
         return store
 
@@ -123,7 +121,7 @@ def cluster_store(
     quiet = {"distributed.admin.large-graph-warning-threshold": 2**62}
     try:
         with dask.config.set(quiet):
-            window = _Window.onto(data)
+            window = file_rows(data)
             threads, rooms, sees = zip(*_survey_workers(client, device, window), strict=True)
             pieces = max(FEWEST_PIECES, PIECES_PER_THREAD * sum(threads))
             most = min(rows_for(settings.memory_budget or min(rooms)), -(-len(data) // pieces))
@@ -140,55 +138,26 @@ def cluster_store(
 
 
 @dataclass(frozen=True)
-class _Window:
-    """Where a table lies in a file, and a digest by which a worker knows that it sees the same."""
+class _Parts:
+    """Rows from several pieces, joined by the task that reads them so that they travel once."""
 
-    path: str
-    offset: int
-    shape: tuple[int, int]
-    dtype: Any
-    digest: bytes
-
-    @staticmethod
-    def onto(table: Table) -> _Window | None:
-        whole = mapped_file(table)
-        if whole is None or not whole.filename or whole.mode == "c" or not table.flags.c_contiguous:
-            return None
-        offset = whole.offset + table.ctypes.data - whole.ctypes.data
-        return _Window(str(whole.filename), offset, table.shape, table.dtype, _digest(table))
+    parts: list[Handle]
+    owners: np.ndarray | None
+    """Row i is the next one from the piece ``owners[i]``. None if the parts follow each other."""
 
     def open(self) -> np.ndarray:
-        return np.asarray(np.memmap(self.path, self.dtype, "r", self.offset, self.shape))
-
-    def is_visible(self) -> bool:
-        try:
-            return Path(self.path).is_file() and _digest(self.open()) == self.digest
-        except (OSError, ValueError):
-            return False
-
-
-@dataclass(frozen=True)
-class _FilePiece:
-    """Rows of a file that every worker sees. It costs nothing to hold or to send."""
-
-    window: _Window
-    first: int
-    shape: tuple[int, int]
-
-    @property
-    def dtype(self) -> Any:
-        return self.window.dtype
-
-    def open(self) -> np.ndarray:
-        return self.window.open()[self.first : self.first + self.shape[0]]
-
-
-def _digest(table: np.ndarray) -> bytes:
-    return hashlib.sha256(table[sample_rows(len(table), 256)].tobytes()).digest()
+        parts, owners = self.parts, self.owners
+        if owners is None:
+            return np.concatenate(parts)
+        table = np.empty((len(owners), parts[0].shape[1]), parts[0].dtype)
+        ends = np.cumsum([len(part) for part in parts])[:-1]
+        for part, place in zip(parts, np.split(owners.argsort(kind="stable"), ends), strict=True):
+            table[place] = part
+        return table
 
 
 def _survey_workers(
-    client: Any, device: str, window: _Window | None
+    client: Any, device: str, window: FileRows | None
 ) -> list[tuple[int, int, bool]]:
     try:
         client.wait_for_workers(1, timeout=WORKER_SECONDS)
@@ -207,7 +176,7 @@ def _survey_workers(
     return alive
 
 
-def _describe(device: str, window: _Window | None, dask_worker: Any) -> tuple[int, int, bool]:
+def _describe(device: str, window: FileRows | None, dask_worker: Any) -> tuple[int, int, bool]:
     """A worker's threads, the memory for each, and whether it sees the file."""
     backend, threads = _backend(device), dask_worker.state.nthreads
     with backend.active():
@@ -215,16 +184,13 @@ def _describe(device: str, window: _Window | None, dask_worker: Any) -> tuple[in
     return threads, int(WORKER_SHARE * room / threads), window is not None and window.is_visible()
 
 
-def _load(store: ClusterStore, data: Table, window: _Window | None) -> list[Handle]:
+def _load(store: ClusterStore, data: Table, window: FileRows | None) -> list[Handle]:
     if not is_array(data):
         chunks = data.rechunk((tuple(np.diff(store.starts).tolist()), -1)).to_delayed().ravel()
         return [store.submit(_take, chunk, slice(None)) for chunk in chunks]
     if window is None:
         return [store.share(np.ascontiguousarray(to_host(data[part]))) for part in store.parts]
-    shapes = (
-        (part.start, (part.stop - part.start, data.shape[1])) for part in slices(store.starts)
-    )
-    return [store.share(_FilePiece(window, *shape)) for shape in shapes]
+    return [store.share(replace(window, part=part)) for part in store.parts]
 
 
 @cache
@@ -236,19 +202,13 @@ def _backend(device: str) -> Backend:
 def _run(device: str, work: Callable[..., Any], *arguments: Any) -> Any:
     backend = _backend(device)
     with backend.active():
-        return work(backend, *(a.open() if isinstance(a, _FilePiece) else a for a in arguments))
+        opened = (a.open() if isinstance(a, FileRows | _Parts) else a for a in arguments)
+        return work(backend, *opened)
 
 
 def _take(backend: Backend, piece: Table, rows: slice | np.ndarray) -> np.ndarray:
     return np.asarray(to_host(piece[rows]))
 
 
-def _stack(backend: Backend, parts: list[np.ndarray], owners: np.ndarray | None) -> np.ndarray:
-    """Parts from several pieces. Row i is the next one from the piece ``owners[i]``."""
-    if owners is None:
-        return np.concatenate(parts)
-    table = np.empty((len(owners), parts[0].shape[1]), parts[0].dtype)
-    places = np.split(np.argsort(owners, kind="stable"), np.cumsum([len(part) for part in parts]))
-    for part, place in zip(parts, places, strict=False):
-        table[place] = part
+def _join(backend: Backend, table: np.ndarray) -> np.ndarray:
     return table

@@ -46,16 +46,21 @@ class ExactIndex:
         return ids[:, :count], squares[:, :count]
 
 
-def nearest_of(backend: Backend, count: int, *lists: tuple[Array, ...]) -> tuple[Array, ...]:
+def nearest_of(
+    backend: Backend, count: int, *lists: tuple[Array, ...], stable: bool = True
+) -> tuple[Array, ...]:
     """Merge lists for the same queries. Each is columns (q, any); its last holds the distances."""
     columns = [backend.xp.concatenate(parts, axis=1) for parts in zip(*lists, strict=True)]
-    return sorted_by(backend, columns[-1], *columns, count=count)
+    return sorted_by(backend, columns[-1], *columns, count=count, stable=stable)
 
 
 def sorted_by(
     backend: Backend, keys: Array, *columns: Array, count: int, stable: bool = True
 ) -> tuple[Array, ...]:
-    """The first ``count`` entries in each row of the columns, in the order of the keys."""
+    """The first ``count`` entries in each row of the columns, in the order of the keys.
+
+    Keys in no order sort several times faster if ties may fall either way.
+    """
     xp = backend.xp
     places = xp.argsort(keys, axis=1, kind="stable" if stable else None)[:, :count]
     places = places + xp.arange(len(keys))[:, None] * keys.shape[1]

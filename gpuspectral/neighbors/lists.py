@@ -166,10 +166,11 @@ def settle(
             if low < high:
                 at = backend.asarray(find.vertices[low:high] - (first + part.start))
                 found = tuple(map(backend.asarray, _unpack(find, low, high)))
-                merged = nearest_of(backend, width, tuple(column[at] for column in best), found)
+                known = tuple(column[at] for column in best)
+                merged = nearest_of(backend, width, known, found, stable=False)
                 for column, values in zip(best, merged, strict=True):
                     column[at] = values
-        ids, squares = sorted_by(backend, best[1], *best[:2], count=count + 1)
+        ids, squares = sorted_by(backend, best[1], *best[:2], count=count + 1, stable=False)
         own = xp.arange(first + part.start, first + part.stop, dtype=np.int32)
         return tuple(map(to_host, drop_self(backend, own, ids, squares)))
 

@@ -78,7 +78,7 @@ def _repeated(backend: Backend, keys: Array) -> Array:
     """The ascending places of the keys that occur more than once."""
     xp = backend.xp
     ordered = xp.sort(keys)
-    twice = ordered[1:][ordered[1:] == ordered[:-1]]
+    twice = ordered[xp.flatnonzero(ordered[1:] == ordered[:-1])]
     if not len(twice):
         return twice
     # A table of the keys' leading bits lets a few more through, and spares a search for each.

@@ -167,7 +167,7 @@ def invert(backend: Backend, order: Array) -> Array:
 def drop_self(backend: Backend, own: Array, ids: Array, squares: Array) -> tuple[Array, Array]:
     """Take ``own[i]`` out of list i, or the last entry where a search missed it."""
     xp = backend.xp
-    if bool((ids[:, 0] == own).all()):
+    if int(xp.abs(ids[:, 0] - own).max()) == 0:  # CuPy would compile for seconds for ``all``.
         return ids[:, 1:], squares[:, 1:]
     passed = xp.cumsum(ids[:, :-1] == own[:, None], axis=1) > 0
     return xp.where(passed, ids[:, 1:], ids[:, :-1]), xp.where(

@@ -6,16 +6,14 @@ Dask. Work takes and returns *handles*, which here are simply the values.
 
 from __future__ import annotations
 
-import shutil
-import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from itertools import pairwise
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from gpuspectral.backends import Array, Backend, to_host
-from gpuspectral.errors import TooLargeError
+from gpuspectral.backends import Backend
+from gpuspectral.neighbors.files import spool
 from gpuspectral.neighbors.rows import Subset, Table, select
 from gpuspectral.progress import advance
 
@@ -108,29 +106,3 @@ def even_starts(rows: int, most: int) -> np.ndarray:
 
 def slices(starts: np.ndarray) -> list[slice]:
     return [slice(first, stop) for first, stop in pairwise(starts.tolist())]
-
-
-def spool(blocks: Iterable[Array], shape: tuple[int, int], dtype: Any) -> np.ndarray:
-    """Blocks of rows, one below the other in a scratch file.
-
-    The file has no name, so it goes with the process however that ends. It is written rather than
-    mapped, since a full disk under a mapping is a crash and not an error.
-    """
-    folder, size = tempfile.gettempdir(), shape[0] * shape[1] * np.dtype(dtype).itemsize
-    if size > (free := shutil.disk_usage(folder).free):
-        raise TooLargeError(
-            f"The data does not fit in memory, and a scratch copy needs {size / 1e9:.1f} GB, but "
-            f"{folder} has {free / 1e9:.1f} GB free. Set TMPDIR to a folder on a larger disk."
-        )
-    with tempfile.TemporaryFile() as file:
-        for block in blocks:
-            file.write(np.ascontiguousarray(to_host(block), dtype).data)
-        file.flush()
-        return np.memmap(file, dtype, "r", shape=shape)
-
-
-def mapped_file(table: Table) -> np.memmap | None:
-    """The whole mapping that an array is a view of, if it is of one."""
-    while isinstance(getattr(table, "base", None), np.ndarray):
-        table = table.base
-    return table if isinstance(table, np.memmap) and table.base is not None else None

@@ -11,11 +11,12 @@ import numpy as np
 from gpuspectral.backends import Backend, to_host
 from gpuspectral.backends.host import cache_room, free_host_memory
 from gpuspectral.errors import TooLargeError
+from gpuspectral.neighbors.files import mapped_file, spool
 from gpuspectral.neighbors.points import Points, condition_points
 from gpuspectral.neighbors.rows import Rows, Subset, Table, is_array, read
 from gpuspectral.neighbors.search import Neighbors, find_neighbors, resolve_method
 from gpuspectral.neighbors.shards import search_in_pieces
-from gpuspectral.neighbors.store import Store, even_starts, mapped_file, slices, spool
+from gpuspectral.neighbors.store import Store, even_starts, slices
 from gpuspectral.settings import Settings
 
 WHOLE_COPIES = 3

@@ -45,9 +45,8 @@ def test_both_workers_search_and_agree_with_one_process(client, alone):
         result = cluster(DATA, Settings(4, n_neighbors=11, device="cpu", client=client))
     searches = [task for task in stream.data if "search_home" in str(task["key"])]
     assert len(searches) == 8 and len({task["worker"] for task in searches}) == 2
-    assert (
-        max(task["nbytes"] for task in stream.data if "stack" in str(task["key"])) < DATA.nbytes / 6
-    )
+    shards = [task["nbytes"] for task in stream.data if "join" in str(task["key"])][-8:]
+    assert sum(shards) == DATA.nbytes and max(shards) < DATA.nbytes / 6
     assert_same_neighbors(result.graph.neighbors, alone)
     single = cluster(DATA, Settings(4, n_neighbors=11, device="cpu"))
     assert adjusted_rand_score(single.clustering.row_labels, result.clustering.row_labels) >= 0.98

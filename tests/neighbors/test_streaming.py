@@ -16,7 +16,7 @@ from sklearn.metrics import adjusted_rand_score
 
 from gpuspectral.backends import get_backend, to_host
 from gpuspectral.errors import TooLargeError
-from gpuspectral.neighbors import lists, shards, store
+from gpuspectral.neighbors import files, lists, shards
 from gpuspectral.pipeline import cluster
 from gpuspectral.settings import Settings
 from tests.neighbors.helpers import assert_same_neighbors, manifold, search, true_recall
@@ -166,7 +166,7 @@ def test_scratch_is_nameless_and_goes_after_a_failure(monkeypatch, scratch, tmp_
 
 def test_a_kill_leaves_no_scratch(scratch):
     program = (
-        "import os, tempfile, numpy; from gpuspectral.neighbors.store import spool\n"
+        "import os, tempfile, numpy; from gpuspectral.neighbors.files import spool\n"
         f"tempfile.tempdir = {str(scratch)!r}\n"
         "def blocks(): yield numpy.ones((9000, 9)); os.kill(os.getpid(), 9)\n"
         "spool(blocks(), (18000, 9), float)"
@@ -176,7 +176,7 @@ def test_a_kill_leaves_no_scratch(scratch):
 
 
 def test_a_full_disk_is_named_before_writing(monkeypatch, tmp_path):
-    monkeypatch.setattr(store.shutil, "disk_usage", lambda folder: SimpleNamespace(free=1000))
+    monkeypatch.setattr(files.shutil, "disk_usage", lambda folder: SimpleNamespace(free=1000))
     with pytest.raises(TooLargeError, match="Set TMPDIR"):
         search(CPU, mapped(arranged("shuffled"), tmp_path), search="cells", memory_budget=1)
 
