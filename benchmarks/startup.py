@@ -17,9 +17,11 @@ from benchmarks.workloads import rings
 REPEATS = 3
 
 
-def seconds(arguments: str, folder: str) -> float:
-    """The wall time of a Python process that keeps its compiled loops in the folder."""
-    environment = os.environ | {"NUMBA_CACHE_DIR": folder}
+def seconds(arguments: str, folder: str, loops: str = "kept") -> float:
+    """The wall time of a Python process that keeps its compiled loops under this name."""
+    # pip compiles bytecode when it installs. Other installers do not, which slows any import.
+    bytecode = {"PYTHONPYCACHEPREFIX": f"{folder}/bytecode", "PYTHONDONTWRITEBYTECODE": ""}
+    environment = os.environ | bytecode | {"NUMBA_CACHE_DIR": f"{folder}/{loops}"}
     command = [sys.executable, *arguments.split()]
     start = perf_counter()
     subprocess.run(command, cwd=folder, env=environment, check=True, capture_output=True)
@@ -33,15 +35,14 @@ def main() -> None:
         np.savetxt(Path(folder, "rings.csv"), points, delimiter=",")
         Path(folder, "unit.py").write_text("import sklearn.cluster")
         job = "-m gpuspectral cluster rings.{} -k 3 -o out-{}"
-        times = {"first run, .npy": seconds(job.format("npy", "first"), folder)}
         tasks = {
             "import sklearn.cluster": "unit.py",
             "later runs, .npy": job.format("npy", "npy"),
             "later runs, CSV": job.format("csv", "csv"),
             "--help": "-m gpuspectral --help",
         }
-        for name, task in tasks.items():
-            times[name] = min(seconds(task, folder) for _ in range(REPEATS))
+        times = {n: min(seconds(t, folder) for _ in range(REPEATS)) for n, t in tasks.items()}
+        times["first run, .npy"] = seconds(job.format("npy", "first"), folder, loops="new")
     print("| Task | Seconds | Ratio |\n| --- | --- | --- |")
     for name, taken in times.items():
         print(f"| {name} | {taken:.2f} | {taken / times['import sklearn.cluster']:.2f} |")

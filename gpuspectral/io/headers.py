@@ -87,7 +87,8 @@ def _point_header(cells: Cells, stated: bool | None) -> tuple[list[str] | None, 
 
     # Titles, group names and units fill fewer cells than the header, or repeat themselves.
     filled = [len(set(np.array(row(i), object)[~missing[i]])) for i in range(first)]
-    best = max(reversed(range(first)), key=filled.__getitem__, default=0)
+    # Of two full rows, one with a number in it is data with a spoilt cell.
+    best = max(range(first), key=lambda i: (filled[i], word[i].sum(), i), default=0)
     if first and (2 * word[best, numeric].sum() >= numeric.sum()):
         names = row(best)
         return [re.sub(r"^[#%]\s+", "", names[0]), *names[1:]], best + 1

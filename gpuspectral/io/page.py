@@ -32,9 +32,9 @@ svg .number { font-weight: bold; stroke: #fff; stroke-width: 4px; paint-order: s
 table { border-collapse: collapse; width: 100% }
 th, td { text-align: left; padding: .3rem .7rem; border-bottom: 1px solid #d8dce3;
          vertical-align: top }
-th, td:first-child { white-space: nowrap }
+td:first-child { white-space: nowrap }
 code { display: inline-block; background: #f0f2f5; padding: 0 .3em; border-radius: 3px;
-       unicode-bidi: isolate }
+       font-size: .8rem; unicode-bidi: isolate }
 """
 
 
@@ -48,13 +48,14 @@ def render_page(report: Mapping[str, Any], sample: Sample) -> str:
     if len(views) == 1 and min(len(clusters), sample.embedding.shape[1]) > 4:
         views.append(("The embedding, along the next two.", axes[:, 2:4]))
     figures = [_figure(_scatter(xy, sample.labels, numbers), text) for text, xy in views]
-    figures.append(
-        _figure(
-            _spectrum(report["eigenvalues"], len(clusters)),
-            "The smallest eigenvalues, one filled dot a cluster. A step up after the filled "
-            "dots means that this number of clusters is a natural one.",
+    caption, filled = "The smallest eigenvalues.", 0
+    if report["settings"]["affinity"] != "directed":  # whose eigenvalues do not count clusters
+        filled = len(clusters)
+        caption += (
+            " Each cluster has a filled dot. A step up after them means that this number of "
+            "clusters is a natural one."
         )
-    )
+    figures.append(_figure(_spectrum(report["eigenvalues"], filled), caption))
     doubts = "".join(f"<li>{escape(doubt)}</li>" for doubt in report["doubts"])
     verdict = (
         f'<ul class="doubts">{doubts}</ul>'

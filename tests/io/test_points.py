@@ -168,6 +168,7 @@ SPARSE_CODES = np.random.default_rng(0).integers(10**7, 10**8, 30)
         (lines(HEADER, *ROWS, "r,1,2"), "3 cells, not 4.*r,1,2"),
         (lines("1 2", "1 2 3", "4 5 6", "7 8 9"), "2 cells, not 3"),
         (lines(HEADER, *ROWS, "r,1,oops,3"), r"column 'y', row 25 \(id 'r'\) holds 'oops'"),
+        (lines("x,y", "#DIV/0!,2.5", *["1.5,2"] * 9), "column 'x', row 1 holds '#DIV/0!'"),
         (lines(HEADER, *ROWS, TOTALS), "total of those above"),
         (lines("x,price", "1.5,$12", "2.5,$14"), "'price' holds '\\$12'"),
         (lines("x\ty", "1,234\t5", "2,500\t6"), "decimals or thousands"),
