@@ -83,6 +83,12 @@ def _islands(rng: Generator) -> Iterator[Case]:
     why = "Twelve tight knots hang on to the blobs by a few one-way edges."
     yield _default("tethered_islands", np.vstack([x, x[rows] + away]), _with_ignored(y, 144), why)
 
+    w, y = _communities(rng, [800] * 3, across=1.0)
+    w = sparse.block_diag([w] + [_clique(15)] * 20, format="lil")
+    w[len(y) + 15 * np.arange(20), rng.integers(len(y), size=20)] = 1
+    why = "Twenty cliques, as well linked inside as the communities, each hang by one edge."
+    yield _graph("tethered_cliques", w.tocsr(), _with_ignored(y, 300), why)
+
     x, y = _blobs(rng, [500] * 3, dim=3, gap=7)
     wild = 30 * rng.standard_cauchy((60, 3))
     why = "Single outliers lie at every scale of distance."

@@ -88,7 +88,7 @@ def fit_centres(
     if len(points) > size:
         # Light rows were drawn for their importance, so they are favoured again.
         importance = 1 / (weights + weights.mean() / 30)
-        trial = _draw(backend, *map(backend.asarray, (weights, importance)), size, rng)
+        trial = _draw(backend, backend.asarray(weights), backend.asarray(importance), size, rng)
         part, shares = points.take(backend.asarray(trial.rows), axis=0), trial.weights
     seeds = _seed(to_host(backend.matmul(part, part.T)), shares, clusters, restarts, rng)
     centres = part.take(backend.asarray(seeds), axis=0)

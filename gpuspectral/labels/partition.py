@@ -21,6 +21,8 @@ import numpy as np
 
 from gpuspectral.backends import Array, Backend, to_host
 from gpuspectral.graph.laplacian import Laplacian
+from gpuspectral.graph.pieces import SMALL
+from gpuspectral.graph.problem import Problem
 from gpuspectral.labels.embedding import diffusion_scales, row_squares, unit_rows
 from gpuspectral.labels.kmeans import RESTARTS, Sample, draw_sample, fit_centres
 from gpuspectral.labels.refinement import Quotient, agglomerate, quotient, vote
@@ -38,12 +40,18 @@ MOST_HANDICAP = 20
 """The most that multiplies a cut, or small clusters could not survive beside a huge one."""
 
 CLEAN = 0.01
-"""A cut under this share of the last eigenvalue is as good as none."""
+CLEAN_WITHOUT_STEP = 0.05
+"""A cut under this share of the last eigenvalue is as good as none. Without a step after the k-th
+value, other islands are as far apart as those chosen, and a perfect cut proves less."""
 
 BOTTLENECK = 4
 LUCK = 3
 """A cut of over ``BOTTLENECK`` times the next eigenvalue just crosses a long shape. Such cuts
 differ by chance, so if there is no other kind, a rival must be ``LUCK`` times below the sharp."""
+
+MORE_VECTORS = 48
+MOST_ENTRIES = 20_000_000
+"""A second, wider solve looks past some dozens of islands, if its block stays this small."""
 
 
 @dataclass(frozen=True)
@@ -80,8 +88,9 @@ def partition(
     sample = draw_sample(backend, copies, row_squares(backend, vectors), n_clusters, rng)
     kmeans = partial(_kmeans, backend, sample, rng)
     labels, embedding = kmeans(sharp, n_clusters, restarts), sharp
-    rise, network = values - values[0], bool((laplacian.leak > 0).all())
-    if _in_doubt(rise, n_clusters):
+    rise, network = values - values[0], _is_network(laplacian)
+    # If even the second value is not clearly below the last, there is no island or slow mode.
+    if not _ends_in_gap(values, n_clusters) and rise[1] < CLEAR * rise[-1]:
         diffuse = unit_rows(backend, vectors, diffusion_scales(values))
         proposals = [labels, kmeans(diffuse, n_clusters, restarts)]
         graphs = [quotient(laplacian, each, n_clusters, copies) for each in proposals]
@@ -94,9 +103,31 @@ def partition(
         best = _judge(graphs, rise, n_clusters)
         labels, embedding = proposals[best], diffuse if best else sharp
 
-    if network and len(rise) > n_clusters and rise[n_clusters - 1] > CLEAR * rise[n_clusters]:
+    if network and len(rise) > n_clusters and not _steps_after(rise, n_clusters):
         labels = vote(laplacian, labels, n_clusters, values[n_clusters - 1])
     return Partition(_use_every_label(backend, labels, n_clusters, copies), embedding)
+
+
+def more_vectors(problem: Problem, values: np.ndarray, vectors: Array, n_clusters: int) -> int:
+    """How many further eigenvectors to find, if islands have left too few for the rest; else 0.
+
+    In a cluster with the share p of all rows, the squares of a row sum to ``1 / (p n)``. So rows
+    with large sums lie on islands, and the sums of the others count the vectors that are left.
+    """
+    laplacian, copies = problem.laplacian, problem.copies
+    if (
+        len(vectors) * (len(values) + MORE_VECTORS) > MOST_ENTRIES
+        or _ends_in_gap(values, n_clusters)
+        or _is_network(laplacian)
+    ):
+        return 0
+    squares = row_squares(laplacian.backend, vectors)
+    mainland = squares * copies.sum() < copies * (n_clusters / SMALL)
+    return MORE_VECTORS if float((squares * mainland).sum()) < n_clusters - 0.5 else 0
+
+
+def _is_network(laplacian: Laplacian) -> bool:
+    return bool((laplacian.leak > 0).all())
 
 
 def _kmeans(
@@ -112,15 +143,15 @@ def _kmeans(
     return backend.nearest_centre(embedding, centres[None])[0][0]
 
 
-def _in_doubt(rise: np.ndarray, count: int) -> bool:
-    """Whether the further eigenvalues leave room for other clusters than the sharp ones.
+def _steps_after(rise: np.ndarray, count: int) -> bool:
+    return bool(rise[count - 1] < CLEAR * rise[count])
 
-    They do not if even the second is not clearly below the last, so that there is neither island
-    nor slow mode; nor if the gap after the wanted ones is wider than all that lies above it.
-    """
-    if len(rise) <= count or rise[1] >= CLEAR * rise[-1]:
-        return False
-    return bool(rise[count] - rise[count - 1] <= rise[-1] - rise[count])
+
+def _ends_in_gap(values: np.ndarray, count: int) -> bool:
+    """Whether the gap after the first ``count`` values is wider than the range of any others."""
+    if len(values) <= count:
+        return True
+    return bool(values[count] - values[count - 1] > values[-1] - values[count])
 
 
 def _judge(graphs: list[Quotient], rise: np.ndarray, count: int) -> int:
@@ -137,7 +168,8 @@ def _judge(graphs: list[Quotient], rise: np.ndarray, count: int) -> int:
     typical, own = np.exp(np.log(sizes).mean(axis=1)), (sizes**2).sum(axis=1)
     unevenness = typical.max() / typical + own / own.min() - 2
     handicap = np.minimum(1 + HANDICAP * unevenness, MOST_HANDICAP)
-    return int(np.argmin((cuts + rise[count - 1] + CLEAN * rise[-1]) * handicap))
+    clean = CLEAN if _steps_after(rise, count) else CLEAN_WITHOUT_STEP
+    return int(np.argmin((cuts + rise[count - 1] + clean * rise[-1]) * handicap))
 
 
 def _use_every_label(backend: Backend, labels: Array, count: int, copies: Array) -> Array:
