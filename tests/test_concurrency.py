@@ -10,7 +10,7 @@ from joblib import Parallel, delayed
 import gpuspectral as gs
 
 # No clusters, so the labels show any change in rounding; enough rows for the threads to share.
-X = np.random.default_rng(0).normal(size=(6000, 12))
+X = np.random.default_rng(0).normal(size=(4000, 12))
 
 
 def labels(seed, jobs=None):

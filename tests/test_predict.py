@@ -44,9 +44,10 @@ def test_confidence_falls_on_the_border_and_far_off(device, gamma):
     data = make_blobs(800, centers=[[-2, 0], [2, 0]], random_state=0)[0]
     data[0] = -2, 7
     model = fit(data, gamma=gamma, device=device)
-    sure, across = model.confidence_, np.abs(data[:, 0])
+    sure, others = model.confidence_, model.labels_[:, None] != model.labels_
+    across = np.where(others, pairwise_distances(data), np.inf).min(axis=1)
     assert sure.min() >= 0 and sure.max() <= 1 and sure[0] < 0.3
-    assert sure[across < 0.2].mean() < 0.8 < 0.85 < sure[across > 1.5].mean()
+    assert sure[across.argsort()[:12]].mean() < 0.8 < 0.85 < sure[across > 1.5].mean()
     assert (model.predict(data, return_confidence=True)[1] == sure).all()
     away = model.predict([[2, 0], [2, -5], [2, -20], [2, -1e30]], return_confidence=True)[1]
     assert away[0] > 0.8 and (np.diff(away) < 0).all() and away[2] < 0.1

@@ -59,6 +59,14 @@ def test_new_points_land_in_their_order_along_the_spiral(device, affinity):
     assert np.abs(new - expected).mean() < 0.03 * old.std()
 
 
+def test_a_wide_kernel_does_not_shrink_new_points(device):
+    kernel = rbf_kernel(SPIRAL[:300], SPIRAL[:200], gamma=1e-3)
+    model = gs.SpectralEmbedding(affinity="precomputed", device=device).fit(kernel[:200])
+    np.testing.assert_allclose(model.transform(kernel[:200]), model.embedding_, atol=1e-8)
+    spread = model.transform(kernel[200:]).std(axis=0)
+    np.testing.assert_allclose(spread, model.embedding_.std(axis=0), rtol=0.2)
+
+
 def test_too_many_components_are_refused():
     with pytest.raises(ValueError, match=r"n_components is 3.* only 3 distinct rows"):
         gs.SpectralEmbedding(3).fit(np.eye(3).repeat(4, axis=0))

@@ -21,6 +21,7 @@ from gpuspectral.graph.build import build_graph, finite_copy
 from gpuspectral.graph.components import connected_components
 from gpuspectral.graph.kernels import PARAMETERS
 from gpuspectral.graph.laplacian import normalized_laplacian
+from gpuspectral.graph.validation import check_range, stored_entries
 from gpuspectral.inputs import as_table, like_input
 from gpuspectral.settings import Settings
 from gpuspectral.voting import VOTERS, vote_weights
@@ -127,24 +128,39 @@ class SpectralEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Graph
 
     def _voters(self, backend: Backend, table: Any) -> tuple[Array, Array]:
         """The fitted rows that place each new row, and their weights."""
-        settings = self._settings
-        if extension.has_features(settings):
-            points, first = self._once("points", self._fitted_points)
-            ids, distances = points.nearest(backend, table, min(VOTERS, len(first)))
-            return first.take(ids), vote_weights(backend, distances)
-        if callable(settings.affinity):
+        affinity = self._settings.affinity
+        if affinity == "precomputed_nearest_neighbors":
+            return extension.given_voters(backend, table, distances=True)
+        if callable(affinity):
             known, new = to_host(self._graph.features), to_host(table)
             stack = sparse.vstack if is_sparse(known) or is_sparse(new) else np.vstack
-            whole = _whole_matrix(settings.affinity, stack([known, new]))
-            size = known.shape[0]
+            whole, size = _whole_matrix(affinity, stack([known, new])), known.shape[0]
             table = (whole.tocsr() if is_sparse(whole) else whole)[size:, :size]
-        distances = settings.affinity == "precomputed_nearest_neighbors"
-        return extension.given_voters(backend, table, distances)
+        if self._given is not None:
+            table = self._step(backend, table)
+        points, first = self._once("points", self._fitted_points)
+        ids, distances = points.nearest(backend, table, min(VOTERS, len(first)))
+        return first.take(ids), vote_weights(backend, distances)
 
     def _fitted_points(self, backend: Backend) -> tuple[extension.FittedPoints, Array]:
         self._require_unchanged()
-        graph = extension.neighborhoods(backend, self._graph, self._settings)
+        if self._given is None:
+            graph = extension.neighborhoods(backend, self._graph, self._settings)
+        else:
+            graph = build_graph(backend, self._step(backend, self._given), Settings(), {})
         return extension.fitted_points(backend, graph), extension.first_rows(backend, graph)
+
+    def _step(self, backend: Backend, affinities: Any) -> Array:
+        """The mean coordinates after one step of a walk, which stand in for the rows' features.
+
+        The Nyström formula would divide these by ``1 - eigenvalue``, which can be zero.
+        """
+        values, indices, indptr = stored_entries(backend, as_table(affinities, lazy=False))
+        if len(values):
+            check_range(float(values.min()), float(values.max()))
+        links = backend.csr(values.astype(np.float64), indices, indptr, affinities.shape)
+        sums = backend.multiply(links, backend.asarray(self.embedding_, np.float64))
+        return sums / backend.xp.maximum(backend.row_sums(links), 1e-300)[:, None]
 
     def _to_settings(self, dim: int) -> Settings:
         keywords = self.get_params(deep=False)
