@@ -104,6 +104,22 @@ def test_a_flat_spectrum_does_not_pass_noise(backend, solver):
     assert np.linalg.svd(vectors[:, :4].T @ to_host(spectrum.vectors))[1].min() > 0.98
 
 
+@pytest.mark.parametrize("extra", [0, 5])
+def test_arpack_is_made_to_find_nearly_repeated_values(backend, extra):
+    parts = [knn(np.random.default_rng(seed).normal(size=(90, 4))) for seed in range(3)]
+    weights = sparse.block_diag(parts, format="csr") + 1e-3 * path(270)
+    expected = np.linalg.eigvalsh(reference(weights).toarray())[:3]
+    spectrum = lowest_eigenpairs(laplacian_of(backend, weights), 3, extra, solver="arpack")
+    np.testing.assert_allclose(spectrum.values[:3], expected, atol=2e-5)
+
+
+def test_communities_near_the_bulk_are_resolved():
+    weights = communities(20_000, 4, 10, 0.6)[0]
+    vectors = eigsh(reference(weights), 4, which="SA", v0=np.arange(1.0, 20_001))[1]
+    spectrum = lowest_eigenpairs(laplacian_of(get_backend("cpu"), weights), 4, 4)
+    assert np.linalg.svd(vectors.T @ spectrum.vectors)[1].min() > 0.9
+
+
 def test_components_are_exact(backend):
     weights = sparse.block_diag([ring(100), ring(300), ring(200)], format="csr")
     spectrum = lowest_eigenpairs(laplacian_of(backend, weights), 4)

@@ -32,6 +32,11 @@ RANDOM_GUARDS = 2
 """Columns of the start that get noise, to catch a mode that the coarse levels lack."""
 
 
+def is_tiny(values: Array) -> bool:
+    """Whether a block's values lie too close together for a polynomial to tell them apart."""
+    return bool(values[-1] - values[0] <= TINY)
+
+
 def nested_pairs(
     hierarchy: Hierarchy, goal: Goal, width: int, rng: np.random.Generator, filters: bool
 ) -> tuple[str, Pairs]:
@@ -41,7 +46,7 @@ def nested_pairs(
         laplacian = level.laplacian
         backend = laplacian.backend
         block = backend.multiply(level.prolong, block)
-        if filters and values[-1] - values[0] > TINY:
+        if filters and not is_tiny(values):
             # Merging inflates the values of broad modes, but not those of islands, which would
             # take their place in the block.
             if depth and float(laplacian.diagonal.min()) < 2 * values[-1]:

@@ -93,6 +93,8 @@ class Goal:
         are measured against differences from the first value.
         """
         reach = max(values[self.wanted - 1] - values[0], self.tolerance * self.spread(values))
+        # Near the bulk, noise has nearly the right values, so aim well inside the gap to it.
+        reach = np.clip(5 * (self.edge(values) - values[:2][-1]), 0.05 * reach, reach)
         limits = np.full(len(values), np.inf)
         limits[: self.checked(values)] = GUARD_TOLERANCE * (self.edge(values) - values[0])
         limits[: self.wanted] = self.tolerance * min(reach, self.bulk) / self.margin

@@ -8,10 +8,10 @@ from dataclasses import replace
 import numpy as np
 
 from gpuspectral.backends import Array
-from gpuspectral.eigen.chebyshev import Filter, filtered_pairs
+from gpuspectral.eigen.chebyshev import filtered_pairs
 from gpuspectral.eigen.lobpcg import lobpcg
 from gpuspectral.eigen.multilevel import build_hierarchy, preconditioner
-from gpuspectral.eigen.nested import MOST_ITERATIONS, nested_pairs
+from gpuspectral.eigen.nested import MOST_ITERATIONS, is_tiny, nested_pairs
 from gpuspectral.eigen.outline import Outline, outline_spectrum
 from gpuspectral.eigen.ritz import Goal, Pairs, in_tiles, random_block
 from gpuspectral.graph.laplacian import Laplacian
@@ -51,12 +51,16 @@ def attempts(
     if solver == "arpack":
         from gpuspectral.eigen.arpack import arpack_start
 
-        block = arpack_start(laplacian, goal.wanted + goal.extra, width, crowded, rng)
-        if block is not None and bulk < FLAT:
+        # Its other columns are noise, and converge to whatever ARPACK has missed.
+        block = _noise(laplacian, width, rng)
+        if crowded:
+            hierarchy = build_hierarchy(laplacian, width)
+            arpack_start(laplacian, block, goal.wanted, is_tiny(hierarchy.values[:width]), rng)
+            cycle, most = preconditioner(hierarchy), MOST_ITERATIONS[laplacian.dtype.name]
+            yield "arpack", goal, lobpcg(laplacian, block, cycle, goal, most, rng)
+        else:
+            arpack_start(laplacian, block, goal.wanted, False, rng)
             yield "arpack", goal, plain(block)
-        elif block is not None:
-            first = Filter(outline.block_end, 2.0, 4)
-            yield "arpack", goal, filtered_pairs(laplacian, block, first, goal, MOST_PRODUCTS, rng)
     if solver != "amg" and not crowded:
         if solver == "lobpcg" or bulk < FLAT:
             yield "lobpcg", goal, plain(_noise(laplacian, width, rng))
