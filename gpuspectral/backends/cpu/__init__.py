@@ -310,7 +310,7 @@ class CpuBackend:
         return ranks
 
     def add_transpose(self, matrix: Matrix) -> Matrix:
-        rows, size = matrix.shape[0], 2 * len(matrix.data)
+        rows, size = matrix.shape[0], 2 * np.count_nonzero(matrix.data)
         starts = np.zeros(rows + 2, np.int64)
         columns, values = np.empty(size, np.int32), np.empty(size, matrix.dtype)
         graphs.mirror_rows(*_parts(matrix), starts, columns, values)

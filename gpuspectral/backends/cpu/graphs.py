@@ -181,12 +181,12 @@ def find_reverse(ids: Array, ranks: Array, first: int, stop: int) -> None:
 def mirror_rows(
     indptr: Array, indices: Array, data: Array, starts: Array, columns: Array, values: Array
 ) -> None:
-    """List each entry in its row and in its column. ``starts`` is as for ``counting_sort``."""
+    """List each nonzero entry in its row and its column. ``starts`` is as for ``counting_sort``."""
     rows = len(indptr) - 1
     for row in range(rows):
-        starts[row + 2] += indptr[row + 1] - indptr[row]
         for entry in range(indptr[row], indptr[row + 1]):
-            starts[indices[entry] + 2] += 1
+            starts[row + 2] += data[entry] != 0
+            starts[indices[entry] + 2] += data[entry] != 0
     for row in range(2, len(starts)):
         starts[row] += starts[row - 1]
     for row in range(rows):
@@ -194,6 +194,8 @@ def mirror_rows(
             coming = starts[indices[min(entry + LOOK_AHEAD, len(indices) - 1)] + 1]
             prefetch(columns, coming)
             prefetch(values, coming)
+            if data[entry] == 0:
+                continue
             other = indices[entry]
             for source, target in ((row, np.int64(other)), (np.int64(other), row)):
                 columns[starts[source + 1]] = target
