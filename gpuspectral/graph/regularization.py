@@ -19,8 +19,8 @@ SHARE = 0.07
 """Of the links that a typical neighbour has, added to each vertex of a network."""
 
 ROUGH = 0.35
-"""Mean squared log ratio of adjacent vertices' links: meshes and kernels are under 0.2, networks
-over 0.5."""
+"""Mean squared log ratio of adjacent vertices' links. Meshes, kernels and neighbour graphs measure
+up to 0.25, and networks with hubs 0.85 and more."""
 
 ROUGHNESS_EDGES = 10_000
 """The effective size of the sample that roughness is measured on."""

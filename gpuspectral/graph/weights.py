@@ -67,8 +67,9 @@ def _rank_halves(backend: Backend, ids: Array, distances: Array | None) -> Array
     xp = backend.xp
     rows, count = ids.shape
     forth = 1 / np.sqrt(np.arange(1, count + 1))
-    # By reverse rank and place. The last row serves the reverse rank -1.
-    table = np.outer(np.append(forth, ONE_WAY * forth[-1]), forth) / 2
+    # By reverse rank and place; the last row serves the rank -1. The lower end of a mutual edge
+    # brings both halves, and the higher reads the row of zeros, which halves the work of mirroring.
+    table = np.outer([*forth, 0, ONE_WAY * forth[-1] / 2], forth)
     table[-1, max(ONE_WAY_PLACES, count // 2) :] = 0
     table, places = backend.asarray(table.ravel(), np.float32), xp.arange(count, dtype=np.int32)
     density = xp.ones(rows, np.float32)
@@ -79,7 +80,9 @@ def _rank_halves(backend: Backend, ids: Array, distances: Array | None) -> Array
     ranks, halves = backend.reverse_ranks(ids), xp.empty(ids.shape, np.float32)
 
     def weigh(part: slice) -> None:
-        halves[part] = table.take(ranks[part] * count + places)
+        own = xp.arange(part.start, part.stop, dtype=np.int32)[:, None]
+        back = xp.where((ids[part] < own) & (ranks[part] >= 0), count, ranks[part])
+        halves[part] = table.take(back * count + places)
         halves[part] *= xp.minimum(density[part, None], density.take(ids[part]))
 
     backend.map_blocks(weigh, rows, 32 * count)
