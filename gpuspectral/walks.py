@@ -6,6 +6,7 @@ Each function returns float64 shares that sum to one, on the GPU if ``W`` is the
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any
 
@@ -18,6 +19,9 @@ from gpuspectral.inputs import as_table, like_input
 
 HISTORY = 8
 """Steps between extrapolations. More would save few steps, and each one holds a vector."""
+
+BRISK = 0.5
+"""While each step moves less than this share of the last, extrapolation would not pay."""
 
 MOST_STEPS = 20_000
 """Enough for a damping of 0.999 on any graph."""
@@ -52,20 +56,14 @@ def pagerank(
         raise ValueError(f"tol must be a positive number, not {tol!r}.")
     backend, W = get_backend(device), as_table(W)
     with backend.active():
-        follow, degree = _links(backend, W, float(damping))
-        jump: Any = 1 / len(degree)
+        product, degree = _links(backend, W)
+        jump = backend.xp.broadcast_to(backend.xp.full(1, 1 / len(degree)), degree.shape)
         if personalization is not None:
             jump = _shares(backend, personalization, len(degree), "personalization")
-
-        def step(x: Array) -> Array:
-            x = follow(x)
-            x += (1 - x.sum()) * jump
-            return x
-
+        walk = _Walk(backend, product, degree, _inverse(backend, degree, float(damping)), jump=jump)
         # Each step shrinks the error by the damping at least, so the last change bounds it.
         change = max(tol * (1 - damping) / max(damping, ROUNDING), ROUNDING)
-        ranks = _settle(backend, step, backend.xp.zeros_like(degree) + jump, change)
-        return like_input(ranks, W)
+        return like_input(_settle(walk, jump.copy(), change), W)
 
 
 def stationary_distribution(W: Any, *, device: str = "auto") -> Array:
@@ -76,11 +74,10 @@ def stationary_distribution(W: Any, *, device: str = "auto") -> Array:
     """
     backend, W = get_backend(device), as_table(W)
     with backend.active():
-        step, degree = _plain_walk(backend, W)
-        start = degree if bool(degree.any()) else degree + 1
-        # Resting half the time changes no stationary distribution, and damps cycles.
-        settled = _settle(backend, lambda x: (x + step(x)) / 2, start / start.sum(), AT_REST)
-        return like_input(settled, W)
+        # Resting now and then changes no stationary distribution, and damps cycles.
+        walk = _plain_walk(backend, W, 0.85)
+        start = walk.degree if bool(walk.degree.any()) else walk.degree + 1
+        return like_input(_settle(walk, start / start.sum(), AT_REST), W)
 
 
 def spread(W: Any, start: Any, steps: int, *, device: str = "auto") -> Array:
@@ -92,33 +89,68 @@ def spread(W: Any, start: Any, steps: int, *, device: str = "auto") -> Array:
         raise ValueError(f"steps must be a whole number of at least 0, not {steps!r}.")
     backend, W = get_backend(device), as_table(W)
     with backend.active():
-        step, degree = _plain_walk(backend, W)
-        size = len(degree)
+        walk = _plain_walk(backend, W, 1.0)
+        size = len(walk.degree)
         if isinstance(start, Integral):
             if not 0 <= int(start) < size:
                 raise ValueError(f"start is {start}, but the vertices run from 0 to {size - 1}.")
             start = backend.xp.arange(size) == int(start)
         x = _shares(backend, start, size, "start")
         for _ in range(steps):
-            x = step(x)
+            x = walk.step(x)[0]
         return like_input(x, W)
 
 
-Step = Callable[[Array], Array]
+@dataclass(frozen=True)
+class _Walk:
+    """``x -> Wᵀ (scale * x) + stay * x``, and what that loses is shared out by ``jump``."""
+
+    backend: Backend
+    product: Callable[[Array], Array]
+    degree: Array
+    scale: Array
+    stay: Array | None = None
+    jump: Array | None = None
+
+    def step(self, x: Array, move: Array | None = None) -> tuple[Array, float]:
+        """The next shares. Given ``move``, also writes the change there and returns its size.
+
+        The work on vectors is done in blocks, or it would take half as long as the product.
+        """
+        backend, xp = self.backend, self.backend.xp
+        scaled = xp.empty_like(x) if move is None else move
+
+        def leave(part: slice) -> Array:
+            return xp.multiply(x[part], self.scale[part], out=scaled[part]) @ self.degree[part]
+
+        def arrive(part: slice) -> Array:
+            block = after[part]
+            if self.stay is not None:
+                block += self.stay[part] * x[part]
+            if self.jump is not None:
+                block += lost * self.jump[part]
+            return 0 if move is None else abs(xp.subtract(block, x[part], out=move[part])).sum()
+
+        lost = 1 - sum(backend.map_blocks(leave, len(x), 40))
+        after = self.product(scaled)
+        return after, float(sum(backend.map_blocks(arrive, len(x), 40)))
 
 
-def _links(backend: Backend, W: Any, chance: float) -> tuple[Step, Array]:
-    """``x -> chance * Wᵀ D^-1 x``, which loses the walkers at dead ends, and the degrees D."""
+def _links(backend: Backend, W: Any) -> tuple[Callable[[Array], Array], Array]:
+    """``x -> Wᵀ x``, and the weight of the links out of each vertex."""
     matrix = checked_matrix(backend, W)
-    degree, product = backend.row_sums(matrix), backend.transposed(matrix)
-    scale = chance / backend.xp.where(degree > 0, degree, np.inf)
-    return lambda x: product(x * scale), degree
+    return backend.transposed(matrix), backend.row_sums(matrix)
 
 
-def _plain_walk(backend: Backend, W: Any) -> tuple[Step, Array]:
-    follow, degree = _links(backend, W, 1.0)
-    stuck = degree == 0
-    return (lambda x: follow(x) + x * stuck) if bool(stuck.any()) else follow, degree
+def _inverse(backend: Backend, degree: Array, chance: float) -> Array:
+    return chance / backend.xp.where(degree > 0, degree, np.inf)
+
+
+def _plain_walk(backend: Backend, W: Any, chance: float) -> _Walk:
+    """Walkers that follow a link with this chance if there is one, and otherwise stay."""
+    product, degree = _links(backend, W)
+    stay = 1 - chance * (degree > 0)
+    return _Walk(backend, product, degree, _inverse(backend, degree, chance), stay)
 
 
 def _shares(backend: Backend, weights: Any, size: int, name: str) -> Array:
@@ -132,31 +164,41 @@ def _shares(backend: Backend, weights: Any, size: int, name: str) -> Array:
     return weights / weights.sum()
 
 
-def _settle(backend: Backend, step: Step, x: Array, change: float) -> Array:
-    """Repeat an affine step until it moves less than ``change`` in all.
-
-    After each few steps, go on from the mix of them that would move least (reduced rank
-    extrapolation, which equals restarted GMRES). It is taken only if it beats the last step.
-    """
-    xp = backend.xp
+def _settle(walk: _Walk, x: Array, change: float) -> Array:
+    """Walk until a step moves less than ``change`` in all."""
+    backend, xp = walk.backend, walk.backend.xp
     moves = xp.empty((HISTORY, len(x)))
-    for _ in range(MOST_STEPS // HISTORY):
-        for move in moves:
-            before, x = x, step(x)
-            xp.subtract(x, before, out=move)
-            moved = float(xp.abs(move, out=before).sum())
-            if moved <= change:
-                x = xp.maximum(x, 0, out=x)
-                return x / x.sum()
-        gram = to_host(backend.gram(moves.T, moves.T))
-        lengths = np.sqrt(gram.diagonal())
-        mix = np.linalg.solve(
-            gram / lengths / lengths[:, None] + 1e-13 * np.eye(HISTORY), 1 / lengths
-        )
-        mix /= lengths * (mix @ (1 / lengths))
-        if float(xp.abs(backend.asarray(mix) @ moves).sum()) < moved:
-            x -= backend.asarray(np.cumsum(mix) - mix) @ moves
+    kept, moved, brisk = 0, np.inf, True
+    for _ in range(MOST_STEPS):
+        before, (x, moved) = moved, walk.step(x, moves[kept])
+        if moved <= change:
+            x = xp.maximum(x, 0, out=x)
+            return x / x.sum()
+        brisk &= moved < BRISK * before
+        kept += not brisk
+        if kept == HISTORY:
+            x, kept = _extrapolate(backend, x, moves, moved), 0
     raise ConvergenceError(
         f"The walk had not settled after {MOST_STEPS:,} steps, because it mixes too slowly. "
         "pagerank with a damping of 0.999 or less always settles."
     )
+
+
+def _extrapolate(backend: Backend, x: Array, moves: Array, moved: float) -> Array:
+    """The mix of the last steps that would move least, if that is less than ``moved``.
+
+    This is reduced rank extrapolation, which equals restarted GMRES. It saves most of the steps of
+    a walk that mixes slowly, and can never do worse than the plain step.
+    """
+    gram = to_host(backend.gram(moves.T, moves.T))
+    lengths = np.sqrt(gram.diagonal())
+    mix = np.linalg.solve(gram / lengths / lengths[:, None] + 1e-13 * np.eye(HISTORY), 1 / lengths)
+    mix /= lengths * (mix @ (1 / lengths))
+    factors, mixed = backend.asarray(np.stack([mix, np.cumsum(mix) - mix])), x.copy()
+
+    def combine(part: slice) -> Array:
+        move, back = factors @ moves[:, part]
+        mixed[part] -= back
+        return abs(move).sum()
+
+    return mixed if float(sum(backend.map_blocks(combine, len(x), 8 * HISTORY))) < moved else x

@@ -17,7 +17,7 @@ from gpuspectral.labels import balance, direction
 from gpuspectral.labels.count import Candidate, rank_counts
 from gpuspectral.labels.embedding import diffusion_scales, extra_vectors, unit_rows
 from gpuspectral.labels.hierarchy import Tree, split_recursively
-from gpuspectral.labels.partition import partition
+from gpuspectral.labels.partition import more_vectors, partition
 from gpuspectral.labels.rotations import cluster_qr, discretize
 from gpuspectral.progress import stage
 from gpuspectral.settings import Settings
@@ -151,9 +151,19 @@ class _Job:
         of_row = labels.take(self.graph.vertex_of_row) if row_labels is None else row_labels
         number, count = number_by_size(self.backend, of_row)
         renumber = self.backend.asarray(number, np.int32).take
-        solved = spectrum.values, spectrum.residuals, spectrum.method, spectrum.iterations
-        labelled = renumber(labels), renumber(of_row), count
-        return Clustering(*labelled, embedding, weights, pieces, *solved), number
+        found = Clustering(
+            labels=renumber(labels),
+            row_labels=renumber(of_row),
+            n_clusters=count,
+            embedding=embedding,
+            weights=weights,
+            pieces=pieces,
+            eigenvalues=spectrum.values,
+            residuals=spectrum.residuals,
+            solver=spectrum.method,
+            iterations=spectrum.iterations,
+        )
+        return found, number
 
 
 def _flat(job: _Job, count: int) -> Clustering:
@@ -164,6 +174,8 @@ def _flat(job: _Job, count: int) -> Clustering:
         extra = extra_vectors(count, problem.islands) if method == "kmeans" else 1
         extra = 0 if settings.n_components else extra
         spectrum = job.solve(laplacian, settings.n_components or count, extra)
+        if extra > 1 and (more := more_vectors(problem, spectrum.values, spectrum.vectors, count)):
+            spectrum = job.solve(laplacian, count, extra + more)
     with job.stage("labels"):
         values, vectors = spectrum.values, spectrum.vectors
         if method == "kmeans":
@@ -184,7 +196,10 @@ def _flat(job: _Job, count: int) -> Clustering:
 def _recursive(job: _Job, count: int) -> Clustering:
     problem = job.pose(count)
     with job.stage("eigenvectors"):
-        splits = split_recursively(problem.laplacian, problem.copies, count, job.solve, job.rng)
+        piece = job.backend.components(job.graph.weights)
+        splits = split_recursively(
+            problem.laplacian, problem.copies, piece, count, job.solve, job.rng
+        )
     with job.stage("labels"):
         spectrum = splits.spectrum
         embedding = unit_rows(job.backend, spectrum.vectors, diffusion_scales(spectrum.values))

@@ -147,8 +147,10 @@ def gather(backend: Backend, graph: Graph, settings: Settings, solve: Solver) ->
     pieces = int(np.clip((sizes >= max(3, SMALL * rows / most)).sum(), 1, most))
     problem = pose_problem(backend, graph, pieces, settings.regularization)
     laplacian, copies = problem.laplacian, problem.copies.astype(np.float64)
-    spectrum = solve(laplacian, most + 1, 0)
-    rise = spectrum.values - spectrum.values[0]
+    # A graph that is too large to have been a sample gets rough eigenvalues, which cost far less.
+    rough = graph.size > _sample_size(settings)
+    spectrum = solve(laplacian, 2, most + 1) if rough else solve(laplacian, most + 1, 0)
+    rise = spectrum.values[: most + 1] - spectrum.values[0]
 
     count = min(most + max(8, most // 2), graph.size)
     fragments = fragment(backend, spectrum, copies, count, np.random.default_rng(settings.seed))
@@ -174,6 +176,10 @@ def gather(backend: Backend, graph: Graph, settings: Settings, solve: Solver) ->
     return Evidence(np.diff(rise), separation, chance, *cuts, clusters.astype(int), network)
 
 
+def _sample_size(settings: Settings) -> int:
+    return POINTS_PER_CLUSTER * max(settings.max_clusters, 100)
+
+
 def _is_line(graph: Graph) -> bool:
     return graph.points is not None and graph.points.values.shape[1] == 1
 
@@ -186,7 +192,7 @@ def _graph_to_count(backend: Backend, graph: Graph, settings: Settings) -> Graph
         or settings.affinity not in NEIGHBOR_AFFINITIES
     ):
         return graph
-    rows, size = len(graph.vertex_of_row), POINTS_PER_CLUSTER * max(settings.max_clusters, 100)
+    rows, size = len(graph.vertex_of_row), _sample_size(settings)
     count = settings.n_neighbors
     if _is_line(graph) and count is None and rows > 2:
         size, count = size // 10, max(2, min(LINE_NEIGHBORS, rows // 3))

@@ -13,11 +13,10 @@ import numpy as np
 
 from gpuspectral.backends import Array, Backend, Matrix, to_host
 from gpuspectral.eigen.solve import Spectrum
-from gpuspectral.graph.components import from_edges, rows_of_entries
 from gpuspectral.labels.embedding import row_squares
 from gpuspectral.labels.kmeans import draw_sample, fit_centres
 
-TOLERANCE = 0.1
+TOLERANCE = 0.3
 """For the solver. Some wanted vectors may be noise, and reassignment mends rough ones."""
 
 NO_DIRECTION = 1e-6
@@ -80,11 +79,13 @@ def net_flow(backend: Backend, links: Matrix, regularization: float | str) -> Fl
     weights = backend.add_transpose(links)
     degree = backend.row_sums(weights)
     weights.data *= 0.5
-    # A - Aᵀ = 2 (A - (A + Aᵀ) / 2), which needs no second transpose.
-    rows = xp.concatenate([rows_of_entries(backend, part) for part in (links, weights)])
+    # A - Aᵀ = 2 (A - (A + Aᵀ) / 2). Stack the two, and merge each row with its twin.
+    data = xp.concatenate([links.data, -weights.data])
     columns = xp.concatenate([links.indices, weights.indices])
-    values = xp.concatenate([links.data, -weights.data])
-    half = backend.contract(from_edges(backend, rows, columns, values, links.shape), own, size)
+    starts = xp.concatenate([links.indptr[:-1], weights.indptr.astype(np.int64) + len(links.data)])
+    half = backend.csr(data, columns, starts, (2 * size, 2 * size))
+    half = backend.contract(half, xp.concatenate([own, own]), size)
+    del data, columns
     if float(abs(half.data).sum()) <= NO_DIRECTION * float(degree.sum()):
         raise ValueError(
             "The graph has no direction: its matrix is symmetric, so there is no flow for "

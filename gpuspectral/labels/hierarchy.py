@@ -30,7 +30,9 @@ SMALL = 0.4
 """A side under this share of an average cluster pays by the square of what it lacks."""
 
 CLEAN = 0.02
-"""A cut under this share of the part's last eigenvalue is as good as none."""
+CLEAN_ROOT = 0.005
+"""A cut under these shares of the part's last eigenvalue, or of its root, is as good as none.
+So an island takes a split only when the rest offers nothing but cuts through an even cloud."""
 
 SIZE_POWER = 0.3
 """Of two equal cuts, the one in the larger part mends more pairs of rows. Good from 0 to 0.5."""
@@ -104,25 +106,35 @@ class _Part:
 
 
 def split_recursively(
-    laplacian: Laplacian, copies: Array, count: int, solve: Solver, rng: np.random.Generator
+    laplacian: Laplacian,
+    copies: Array,
+    piece: Array,
+    count: int,
+    solve: Solver,
+    rng: np.random.Generator,
 ) -> Splits:
-    """Make ``count`` parts, the cheapest split first. Vertices with no copies join the smallest."""
+    """Make ``count`` parts, the cheapest split first. Vertices with no copies join the smallest.
+
+    ``piece`` is each vertex's connected component, from before any joining.
+    """
     backend, xp = laplacian.backend, laplacian.backend.xp
     copies = copies.astype(np.float64)
     small = SMALL * float(copies.sum()) / count
+    adrift = 2 * backend.segment_sum(copies, piece, laplacian.size).take(piece) < small
+    adrift &= bool(4 * (copies @ adrift) < copies.sum())
 
     def examine(members: Array, within: Laplacian, chosen: Array) -> _Part:
         members, within = members[chosen], _restrict(within, chosen)
         if within.size < 2:
             return _Part(members, within)
-        return _examine(members, within, solve(within, 2, EXTRA), copies, small, solve, rng)
+        return _examine(members, within, solve(within, 2, EXTRA), copies, adrift, small, solve, rng)
 
     labels, spectrum = xp.zeros(laplacian.size, np.int32), solve(laplacian, 2, EXTRA)
     found = Splits(labels, [], [], [], spectrum)
     everyone = xp.arange(laplacian.size)
     if count == 1:
         return found
-    parts = [_examine(everyone, laplacian, spectrum, copies, small, solve, rng)]
+    parts = [_examine(everyone, laplacian, spectrum, copies, adrift, small, solve, rng)]
     while True:
         index, part = min(enumerate(parts), key=lambda entry: entry[1].cost)
         if part.side is None:
@@ -169,27 +181,29 @@ def _examine(
     laplacian: Laplacian,
     spectrum: Spectrum,
     copies: Array,
+    adrift: Array,
     small: float,
     solve: Solver,
     rng: np.random.Generator,
 ) -> _Part:
     """Find a part's best split. Where islands use up the vectors, make them leak and look again."""
     backend, copies = laplacian.backend, copies.take(members)
-    views, islands = [spectrum], backend.xp.zeros(len(copies), bool)
+    views, islands = [spectrum], adrift.take(members)
     total = float(copies.sum())
     for _ in range(int(total / small)):
         # The squares in a row sum to one over the size of its island.
         squares = row_squares(backend, views[-1].vectors)
         found = squares * small > 2 * copies
-        if 4 * float(copies @ (islands | found)) > total:
-            break
-        islands |= found
-        if float(squares @ found) < EXTRA:
+        # In a part of a cluster's size, every row looks like that.
+        if 4 * float(copies @ (found & ~islands)) <= total:
+            islands |= found
+        if float(squares @ islands) < EXTRA - 0.5:
             break
         leak = laplacian.leak + islands * laplacian.mass
         views[1:] = [solve(normalized_laplacian(backend, laplacian.weights, leak), 2, EXTRA)]
 
-    clean = CLEAN * (views[-1].values[-1] - views[-1].values[0])
+    rise = max(views[-1].values[-1] - views[-1].values[0], 0)
+    clean = max(CLEAN * rise, CLEAN_ROOT * np.sqrt(rise))
     offers = [_best_sides(laplacian, view, copies, islands, small, clean, rng) for view in views]
     cost, side = min(offers, key=lambda offer: offer[0])
     if cost == np.inf:

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 from gpuspectral import walks
-from gpuspectral.backends import get_backend, is_on_gpu
+from gpuspectral.backends import is_on_gpu
 from gpuspectral.errors import ConvergenceError
 from gpuspectral.walks import pagerank, spread, stationary_distribution
 from tests.toolbox.graphs import connected, grid, links, path
@@ -40,17 +40,12 @@ def test_a_hub_of_many_equal_links_keeps_its_digits():
     assert pagerank(star, device="cpu")[0] == pytest.approx(0.85 + 0.15 / n, abs=1e-9)
 
 
-def test_extrapolation_saves_most_steps_of_a_slow_walk():
-    walk = sparse.diags(1 / grid(30, 30).sum(axis=1).A1) @ grid(30, 30)
-    jump, steps = np.eye(900)[0], []
-
-    def step(x):
-        steps.append(1)
-        return 0.95 * (walk.T @ x) + 0.05 * jump
-
-    x = walks._settle(get_backend("cpu"), step, jump.copy(), 1e-8)
-    assert np.abs(step(x) - x).sum() < 1e-8
-    assert len(steps) < np.log(1e-8) / np.log(0.95) / 3
+def test_extrapolation_saves_most_steps_of_a_slow_walk(monkeypatch):
+    # Plain steps would need over 300.
+    monkeypatch.setattr(walks, "MOST_STEPS", 104)
+    matrix, jump = grid(20, 20).toarray(), np.eye(400)[0]
+    ranks = pagerank(matrix, 0.95, personalization=jump, device="cpu")
+    assert np.abs(ranks - reference(matrix, 0.95, jump)).sum() < 1e-6
 
 
 @given(links())

@@ -38,9 +38,12 @@ def product(matrix: Matrix, threads: int) -> Callable[[Array], Array]:
             first, stop = bounds[part.start : part.stop + 1]
             _scatter_rows(indptr, indices, data, x, sums[part.start], first, stop)
 
+        def add_up(part: slice) -> None:
+            for partial in spare:
+                total[part] += partial[part]
+
         run_slices(scatter, bands, 1, threads)
-        for partial in spare:
-            total += partial
+        run_slices(add_up, columns, SHARED_ENTRIES // 2, threads)
         return total
 
     return multiply
