@@ -22,7 +22,7 @@ from gpuspectral.progress import listening
 from gpuspectral.settings import Settings
 from tests.rig import device, kernels
 
-WORKLOADS = ("fashion()", "sheets(100_000)", "rings(100_000)", "communities(100_000)")
+WORKLOADS = ("fashion()", "sheets(100_000)", "rings(300_000)", "communities(100_000)")
 
 PRICES = {
     "arithmetic": ("operations", 1 / 30e12),
