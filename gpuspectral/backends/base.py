@@ -33,8 +33,9 @@ class Backend(Protocol):
     sparse: Any
     """``scipy.sparse`` or ``cupyx.scipy.sparse``."""
 
-    searches: tuple[str, ...]
-    """The neighbour searches that run here besides cells and exact: ``"tree"``, ``"faiss"``."""
+    @property
+    def searches(self) -> tuple[str, ...]:
+        """The neighbour searches that run here besides cells and exact: ``"tree"``, ``"faiss"``."""
 
     def active(self) -> AbstractContextManager[None]:
         """Make this the current device. Re-entrant, and safe from several threads."""

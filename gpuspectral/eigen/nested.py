@@ -45,13 +45,14 @@ def nested_pairs(
     for depth, level in reversed(list(enumerate(hierarchy.levels))):
         laplacian = level.laplacian
         backend = laplacian.backend
+        diagonal: Array = laplacian.diagonal
         block = backend.multiply(level.prolong, block)
         if filters and not is_tiny(values):
             # Merging inflates the values of broad modes, but not those of islands, which would
             # take their place in the block.
-            if depth and float(laplacian.diagonal.min()) < 2 * values[-1]:
+            if depth and float(diagonal.min()) < 2 * values[-1]:
                 continue
-            high = 2 * float(laplacian.diagonal.max()) if depth else 2.0
+            high = 2 * float(diagonal.max()) if depth else 2.0
             first = plan_filter(
                 values[0], values[0] + min(values[-1] - values[0], MOST_SPAN), high, SMOOTHING
             )

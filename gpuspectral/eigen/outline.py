@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpuspectral.backends import to_host
+from gpuspectral.backends import Array, to_host
 from gpuspectral.eigen.chebyshev import GROWTH, Filter, plan_filter
 from gpuspectral.eigen.ritz import Operator, random_block
 
@@ -44,7 +44,8 @@ def outline_spectrum(
     xp = operator.backend.xp
     vector = random_block(operator, 1, rng)
     vector /= xp.sqrt(xp.vdot(vector, vector))
-    before, beta, entries = xp.zeros_like(vector), xp.zeros((), vector.dtype), []
+    before, beta = xp.zeros_like(vector), xp.zeros((), vector.dtype)
+    entries: list[Array] = []
     for steps in LANCZOS_STEPS:
         while len(entries) < 2 * steps:
             before *= beta

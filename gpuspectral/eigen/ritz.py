@@ -94,10 +94,10 @@ class Goal:
         """
         reach = max(values[self.wanted - 1] - values[0], self.tolerance * self.spread(values))
         # Near the bulk, noise has nearly the right values, so aim well inside the gap to it.
-        reach = np.clip(5 * (self.edge(values) - values[:2][-1]), 0.05 * reach, reach)
+        inside = max(0.05 * (self.edge(values) - values[:2][-1]), 5e-4 * reach)
         limits = np.full(len(values), np.inf)
         limits[: self.checked(values)] = GUARD_TOLERANCE * (self.edge(values) - values[0])
-        limits[: self.wanted] = self.tolerance * min(reach, self.bulk) / self.margin
+        limits[: self.wanted] = min(self.tolerance * min(reach, self.bulk), inside) / self.margin
         return np.maximum(limits, 1e-3 * np.finfo(dtype).eps if dtype == np.float32 else 1e-15)
 
     def shortfall(self, pairs: Pairs) -> float:

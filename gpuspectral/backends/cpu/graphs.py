@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
 from gpuspectral.backends.base import Array
 from gpuspectral.backends.cpu.lanes import (
@@ -18,6 +19,7 @@ from gpuspectral.backends.cpu.lanes import (
     prefetch_lanes,
     splat,
     store_first,
+    trailing_zeros,
 )
 
 LOOK_AHEAD = 24
@@ -111,7 +113,7 @@ def check_rows(indptr: Array, indices: Array, bits: Array, first: int, stop: int
     for row in range(first, stop):
         before = -1
         for entry in range(np.uint64(indptr[row]), np.uint64(indptr[row + 1])):
-            column = np.int64(indices[entry])
+            column: Any = np.int64(indices[entry])
             untidy += (column <= before) | (column == row) | (bits[entry] & unsigned == 0)
             before = column
             word = np.uint64(min(row, column) << 32 | max(row, column))
@@ -257,7 +259,7 @@ def find_strongest(
     for row in range(first, stop):
         partner, best = row, -1.0
         for entry in range(np.uint64(indptr[row]), np.uint64(indptr[row + 1])):
-            other = np.int64(indices[entry])
+            other: Any = np.int64(indices[entry])
             mixed = (min(row, other) * 0x9E3779B1 + max(row, other) * 0x85EBCA77) & 0xFFFFFFFF
             mixed = ((mixed ^ mixed >> 15) * 0x2C1B3C6D) & 0xFFFFFFFF
             jitter = 1 + (mixed ^ mixed >> 13) / 2**33
@@ -274,7 +276,7 @@ def join_components(indptr: Array, indices: Array, roots: Array) -> None:
     for row in range(len(roots)):
         own = row
         for entry in range(indptr[row], indptr[row + 1]):
-            other = np.int64(indices[entry])
+            other: Any = np.int64(indices[entry])
             if other >= row:
                 continue
             while roots[other] != other:

@@ -16,12 +16,15 @@ from typing import Any
 import numba
 from llvmlite import binding, ir
 from numba.core import cgutils, types
+from numba.cpython.unsafe import numbers
 from numba.extending import intrinsic, models, register_model
 
 LANES = 32 if binding.get_host_cpu_features().get("avx512f") else 16
 """Two float32 registers, so that six accumulators and their operands fit the register file."""
 
 _INT = ir.IntType(32)
+
+trailing_zeros: Any = numbers.trailing_zeros
 
 
 def loop(function: Callable[..., Any]) -> Any:
