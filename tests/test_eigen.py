@@ -120,6 +120,28 @@ def test_communities_near_the_bulk_are_resolved():
     assert np.linalg.svd(vectors.T @ spectrum.vectors)[1].min() > 0.9
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("solver", [None, "lobpcg", "amg", "arpack"])
+@pytest.mark.parametrize("kind", ["empty", "one edge", "star", "complete", "pairs"])
+@pytest.mark.parametrize("leak", [0, 1])
+def test_hugely_repeated_values(kind, solver, leak):
+    n = 260
+    weights = np.zeros((n, n))
+    ends = {
+        "empty": np.s_[:0],
+        "one edge": np.s_[0, 1],
+        "star": np.s_[0, 1:],
+        "complete": np.triu_indices(n, 1),
+        "pairs": (np.arange(0, n, 2), np.arange(1, n, 2)),
+    }
+    weights[ends[kind]] = 1
+    laplacian = laplacian_of(get_backend("cpu"), weights + weights.T, leak)
+    spectrum = lowest_eigenpairs(laplacian, 5, 3, solver=solver)
+    expected = np.linalg.eigvalsh(laplacian.to_host().toarray())[:5]
+    np.testing.assert_allclose(spectrum.values[:5], expected, atol=0.005)
+    np.testing.assert_allclose(spectrum.vectors.T @ spectrum.vectors, np.eye(8), atol=0.005)
+
+
 def test_components_are_exact(backend):
     weights = sparse.block_diag([ring(100), ring(300), ring(200)], format="csr")
     spectrum = lowest_eigenpairs(laplacian_of(backend, weights), 4)

@@ -15,6 +15,7 @@ import numpy as np
 
 from gpuspectral.backends import Array, Backend, to_host
 from gpuspectral.eigen.ritz import (
+    ROUNDING,
     Goal,
     Pairs,
     column_dots,
@@ -48,13 +49,13 @@ def lobpcg(
     rng: np.random.Generator,
 ) -> Pairs:
     """Improve the block ``x``, in place, until the goal or the limit is reached."""
-    backend, width = laplacian.backend, x.shape[1]
+    backend, width, eps = laplacian.backend, x.shape[1], float(np.finfo(x.dtype).eps)
     values, r = rayleigh_ritz(laplacian, x, rng)
     previous: list[Array] = []  # The last step P and its image L P.
     iteration, last_values, last_energies = 0, values, values
     while True:
         edge = goal.edge(values)
-        reach = max(edge - values[0], 100 * np.finfo(x.dtype).eps ** 1.5)
+        reach = max(edge - values[0], ROUNDING * eps * max(eps**0.5, values[0]))
         shift = float(values[0] - SHIFT_MARGIN * reach)
         w = precondition(r, shift)
         dots = [column_dots(backend, r, other) for other in (r, w)]

@@ -13,6 +13,9 @@ from gpuspectral.backends import Array, Backend, to_host
 GUARD_TOLERANCE = 0.1
 """Pairs beyond the wanted ones may be off by this share of the block's range of values."""
 
+ROUNDING = 100
+"""The units in a value's last place that are blurred, even where all values are the same."""
+
 SKEW = 30.0
 """If a rotation magnifies rounding by more than this, its result is orthonormalized again."""
 
@@ -98,7 +101,8 @@ class Goal:
         limits = np.full(len(values), np.inf)
         limits[: self.checked(values)] = GUARD_TOLERANCE * (self.edge(values) - values[0])
         limits[: self.wanted] = min(self.tolerance * min(reach, self.bulk), inside) / self.margin
-        return np.maximum(limits, 1e-3 * np.finfo(dtype).eps if dtype == np.float32 else 1e-15)
+        eps = float(np.finfo(dtype).eps)
+        return np.maximum(limits, max(1e-3 * eps, 1e-15) + ROUNDING * eps * np.abs(values))
 
     def shortfall(self, pairs: Pairs) -> float:
         """The worst ratio of error to limit: at most one when the goal is met."""
@@ -112,7 +116,8 @@ def solve_projected(
 
     Returns fewer than ``count`` if the basis has lower rank at the precision of ``dtype``.
     """
-    lengths = np.sqrt(np.maximum(np.diagonal(overlap), np.finfo(float).tiny))
+    squares = np.diagonal(overlap)
+    lengths = np.sqrt(np.where(squares > 1e8 * np.finfo(dtype).tiny, squares, np.inf))
     sizes, axes = np.linalg.eigh(overlap / lengths / lengths[:, None])
     kept = sizes > 20 * np.finfo(dtype).eps * sizes[-1]
     basis = axes[:, kept] / np.sqrt(sizes[kept]) / lengths[:, None]
