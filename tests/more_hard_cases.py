@@ -62,6 +62,23 @@ def _copies(rng: Generator) -> Iterator[Case]:
     why = "Each of five distinct rows is a cluster, however rare."
     yield _default("as_many_distinct_rows_as_clusters", rng.normal(size=(5, 3))[y], y, why, 1.0)
 
+    x, y = _blobs(rng, gap=5.5)
+    why = "A row inside a blob is no cluster, however often it is repeated."
+    spiked = np.vstack([x, np.tile(x[y == 0].mean(axis=0), (900, 1))])
+    yield _default("one_inner_row_is_half_the_data", spiked, np.r_[y, [0] * 900], why, 0.9)
+
+    settings = {"n_clusters": 3, "metric": "cosine"}
+    padded, truth = np.vstack([x, np.zeros((300, 8))]), _with_ignored(y, 300)
+    why = "Zero rows have no direction, and take no label however many they are."
+    yield Case("many_zero_rows", padded, settings, truth, 0.9, None, why)
+    wide = sparse.hstack([sparse.csr_matrix(padded), sparse.csr_matrix((1200, 5000))], "csr")
+    yield Case("many_empty_sparse_rows", wide, settings, truth, 0.9, None, why)
+
+    x, y = _blobs(rng, dim=50, gap=6.5)
+    far = np.repeat(2 + rng.normal(0, 0.1, (3, 50)), 100, axis=0)
+    why = "Repeated rows that lie together are one cluster, not one each."
+    yield _default("three_repeated_rows", np.vstack([x, far]), np.r_[y, [3] * 300], why, 0.9)
+
 
 def _islands(rng: Generator) -> Iterator[Case]:
     for k, islands in ((2, 1), (3, 2), (3, 40)):

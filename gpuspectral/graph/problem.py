@@ -9,7 +9,7 @@ from gpuspectral.graph.base import Graph
 from gpuspectral.graph.joining import join_pieces
 from gpuspectral.graph.laplacian import Laplacian, normalized_laplacian
 from gpuspectral.graph.regularization import regularize
-from gpuspectral.graph.weights import vertex_mass
+from gpuspectral.graph.weights import weigh_copies
 
 
 @dataclass(frozen=True)
@@ -35,11 +35,18 @@ def pose_problem(
         added = regularize(backend, graph.weights, n_clusters, regularization)
         laplacian = normalized_laplacian(backend, graph.weights, added.leak)
         return Problem(laplacian, copies * ~added.stray, added.pieces, added.islands)
+    if graph.points.frame.metric == "cosine" and graph.size > 1:
+        # Zero rows have no direction, so any number of them is one outlier.
+        if graph.features is None:
+            zero = graph.neighbors.distances[:, 0] > 1.99 * graph.points.frame.scale
+        else:
+            zero = backend.asarray(graph.features.getnnz(axis=1) == 0)
+        copies = backend.xp.where(zero, 1, copies)
     joined = join_pieces(
         backend, graph.weights, graph.points.values, graph.neighbors.order, n_clusters, copies
     )
-    weights = joined.weights
-    mass, leak = vertex_mass(backend, weights, copies), 0.0
+    weights, mass = weigh_copies(backend, joined.weights, copies, graph.neighbors)
+    leak = 0.0
     if not isinstance(regularization, str) and regularization:
         leak = regularization * float(backend.row_sums(weights).mean())
         mass = None if mass is None else mass + leak

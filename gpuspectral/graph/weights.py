@@ -6,6 +6,7 @@ import numpy as np
 
 from gpuspectral.backends import Array, Backend, Matrix
 from gpuspectral.graph.components import from_lists
+from gpuspectral.neighbors.search import Neighbors
 
 FEW_NEIGHBORS = 10
 """Enough to hold a plane or a solid together; more would bridge thin gaps."""
@@ -27,6 +28,13 @@ NEAR = 0.1
 
 LIGHTEST = 1e-3
 """The least factor from distance. Lighter edges would cut outliers loose, to take labels."""
+
+MOST_COPIES = 3
+"""A row among others weighs no more than this many, or it would be cheaper to cut off than a
+cluster."""
+
+APART_POWER = 8
+"""That limit rises as this power of how much wider its neighbourhood is than its neighbours'."""
 
 
 def default_neighbors(rows: int, dim: int) -> int:
@@ -111,12 +119,21 @@ def _usual(backend: Backend, values: Array) -> Array:
     return some[len(some) // 2]
 
 
-def vertex_mass(backend: Backend, weights: Matrix, copies: Array) -> Array | None:
-    """The Laplacian's masses when vertex i stands for ``copies[i]`` equal rows; None for degrees.
+def weigh_copies(
+    backend: Backend, weights: Matrix, copies: Array, neighbors: Neighbors
+) -> tuple[Matrix, Array | None]:
+    """The weights, and the Laplacian's masses, when vertex i stands for ``copies[i]`` equal rows.
 
-    Each copy beyond the usual number adds the vertex's degree again, as if the copies were joined
-    to each other. A row that is repeated often enough can then be a cluster.
+    Each copy beyond the usual number adds the vertex's degree to its mass, as if the copies were
+    joined to each other, and is linked to one copy of each neighbour. So a row that is repeated
+    often enough can be a cluster, but only if it lies apart.
     """
     if len(copies) == 1 or int(copies.max()) == 1:
-        return None
-    return backend.row_sums(weights) * backend.xp.maximum(copies / _usual(backend, copies), 1)
+        return weights, None
+    xp, reach = backend.xp, _reach(backend, neighbors.distances)
+    apart = xp.minimum(reach / reach.take(neighbors.ids[:, -1]), 10)
+    most = xp.maximum(apart**APART_POWER, MOST_COPIES)
+    factor = xp.clip(copies / _usual(backend, copies), 1, most).astype(weights.dtype)
+    pairs = xp.minimum(xp.repeat(factor, xp.diff(weights.indptr)), factor.take(weights.indices))
+    linked = backend.csr(weights.data * pairs, weights.indices, weights.indptr, weights.shape)
+    return linked, xp.maximum(backend.row_sums(weights) * factor, backend.row_sums(linked))

@@ -17,7 +17,8 @@ from gpuspectral.graph.joining import join_pieces
 from gpuspectral.graph.pieces import find_debris
 from gpuspectral.graph.problem import pose_problem
 from gpuspectral.graph.regularization import regularize
-from gpuspectral.graph.weights import default_neighbors, neighbor_graph, vertex_mass
+from gpuspectral.graph.weights import MOST_COPIES, default_neighbors, neighbor_graph, weigh_copies
+from gpuspectral.neighbors.search import Neighbors
 
 WEIGHTINGS = ("rank", "uniform", "exponential", "inverse")
 
@@ -105,11 +106,14 @@ def test_the_default_neighbours_exist(rows, dim):
     assert min(rows, 2) <= default_neighbors(rows, dim) <= min(rows, 10 if rows < 100 else 16)
 
 
-def test_only_unusually_many_copies_add_mass(backend):
+@pytest.mark.parametrize(("reach", "mass"), [(1, 2 * MOST_COPIES), (5, 20)])
+def test_only_unusually_many_copies_of_a_far_row_add_all_their_mass(backend, reach, mass):
     weights = on_device(backend, grid(2))
-    assert vertex_mass(backend, weights, backend.asarray(np.ones(4, int))) is None
-    mass = vertex_mass(backend, weights, backend.asarray(np.array([1, 3, 3, 30])))
-    np.testing.assert_allclose(to_host(mass), [2, 2, 2, 20])
+    lists = np.arange(4), np.array([[1], [0], [0], [1]], np.int32), np.c_[[1.0, 1, 1, reach]]
+    near = Neighbors(*map(backend.asarray, lists), 1.0, "exact")
+    assert weigh_copies(backend, weights, backend.asarray(np.ones(4, int)), near)[1] is None
+    found = weigh_copies(backend, weights, backend.asarray(np.array([1, 3, 3, 30])), near)[1]
+    np.testing.assert_allclose(to_host(found), [2, 2, 2, mass])
 
 
 @pytest.mark.parametrize(
