@@ -8,13 +8,18 @@ from typing import Any
 import numpy as np
 
 from gpuspectral.backends import Array, Backend, Matrix, get_backend, to_host
-from gpuspectral.eigen.solve import lowest_eigenpairs
+from gpuspectral.eigen.solve import TOLERANCE, lowest_eigenpairs
 from gpuspectral.graph.components import connected_components
 from gpuspectral.graph.laplacian import normalized_laplacian
 from gpuspectral.graph.validation import checked_matrix, undirected
 from gpuspectral.inputs import as_table, like_input
 
 RULES = ("sign", "median", "sweep")
+
+FINE_TOLERANCE = 1e-6
+FAINT = 1e-10
+"""Smaller eigenvalues drown in rounding. They come of a faint bridge, and equal its normalized
+cut."""
 
 
 @dataclass(frozen=True)
@@ -134,11 +139,18 @@ def even_subset(sizes: np.ndarray) -> np.ndarray:
 def _second_pair(backend: Backend, weights: Matrix) -> tuple[float, Array]:
     """The second eigenvalue of a connected graph, and the walk's eigenvector for it."""
     laplacian = normalized_laplacian(backend, weights)
-    spectrum, mass = lowest_eigenpairs(laplacian, 2), laplacian.mass
-    vector = spectrum.vectors[:, 1] / backend.xp.sqrt(mass)
+    spectrum, mass = lowest_eigenpairs(laplacian, 2, 1), laplacian.mass
+    # The solver only resolves a value down to its tolerance of the next.
+    if spectrum.values[1] < 2 * TOLERANCE * spectrum.values[-1]:
+        spectrum = lowest_eigenpairs(laplacian, 2, tolerance=FINE_TOLERANCE)
+    value, vector = float(spectrum.values[1]), spectrum.vectors[:, 1] / backend.xp.sqrt(mass)
     # Next to zero, the solver cannot keep the constant vector out of the second.
     vector -= mass @ vector / mass.sum()
-    return float(spectrum.values[1]), vector / abs(vector).max()
+    if value < FAINT:
+        side = _threshold(backend, weights, mass, vector, "sign").astype(np.int32)
+        volume = to_host(backend.segment_sum(mass, side, 2))
+        value = float(conductances(backend, weights, side, 2)[0] * volume.sum() / volume.max())
+    return value, vector / abs(vector).max()
 
 
 def _threshold(backend: Backend, weights: Matrix, degree: Array, vector: Array, rule: str) -> Array:

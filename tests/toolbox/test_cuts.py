@@ -58,6 +58,17 @@ def test_a_faint_bridge_is_the_cut(rule, bridge):
     assert bisect(weights, rule, device="cpu").conductance == pytest.approx(bridge / 30, 1e-6, 0)
 
 
+@pytest.mark.parametrize("bridge", [1.0, 1e-2, 1e-4, 1e-7, 1e-25])
+def test_a_weak_bridge_has_its_eigenvalue(bridge):
+    sides = [nx.adjacency_matrix(nx.random_regular_graph(12, n, seed=1)) for n in (200, 100)]
+    weights = sparse.block_diag(sides, dtype=float).toarray()
+    weights[0, 200] = weights[200, 0] = max(bridge, 1e-7)
+    exact = np.linalg.eigvalsh(sparse.csgraph.laplacian(weights, normed=True))[1]
+    exact *= bridge / weights[0, 200]  # So low, the eigenvalue is in proportion to the bridge.
+    weights[0, 200] = weights[200, 0] = bridge
+    assert bisect(weights, device="cpu").eigenvalue == pytest.approx(exact, 0.02, 0)
+
+
 def test_the_karate_club_splits_by_sign(device):
     club = nx.karate_club_graph()
     truth = np.array([club.nodes[member]["club"] == "Officer" for member in club])
