@@ -56,6 +56,9 @@ SHARP = 0.35
 EXPANDER = 0.05
 """A given graph whose second eigenvalue is above this is a network, however even its degrees."""
 
+NO_COMMUNITY = 0.99
+"""With a second eigenvalue of one, as in a star, no group holds more edges than chance gives it."""
+
 GIANT = 0.8
 GIANT_RATIO = 2.5
 """Beside a cluster with this share of the rows, or so many times the mean, others are islands."""
@@ -150,6 +153,7 @@ def gather(backend: Backend, graph: Graph, settings: Settings, solve: Solver) ->
     # A graph that is too large to have been a sample gets rough eigenvalues, which cost far less.
     rough = graph.size > _sample_size(settings)
     spectrum = solve(laplacian, 2, most + 1) if rough else solve(laplacian, most + 1, 0)
+    most = most if spectrum.values[1] < NO_COMMUNITY else 1
     rise = spectrum.values[: most + 1] - spectrum.values[0]
 
     count = min(most + max(8, most // 2), graph.size)

@@ -24,6 +24,12 @@ def test_separated_blobs_are_counted_exactly(sizes, dim):
     assert chosen(blobs(sizes, dim, 14)[0]) == len(sizes)
 
 
+@pytest.mark.filterwarnings("ignore:.*not fully connected")
+@pytest.mark.parametrize("graph", [nx.star_graph(900), nx.empty_graph(5000)])
+def test_a_graph_without_communities_is_one_cluster(graph):
+    assert chosen(nx.adjacency_matrix(graph), affinity="precomputed") == 1
+
+
 @pytest.mark.parametrize("dim", [1, 2, 3, 10, 100])
 @pytest.mark.parametrize("rows", [80, 800])
 def test_a_single_blob_is_one_cluster(rows, dim):
