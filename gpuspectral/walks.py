@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuspectral.backends import Array, Backend, get_backend, to_host
+from gpuspectral.backends import Array, Backend, Matrix, get_backend, to_host
 from gpuspectral.errors import ConvergenceError
 from gpuspectral.graph.validation import checked_matrix
 from gpuspectral.inputs import as_table, like_input
@@ -28,6 +28,9 @@ MOST_STEPS = 20_000
 
 AT_REST = 1e-12
 """The plain walk has settled when a step moves less than this share of the walkers."""
+
+DIRECT_SIZE = 5000
+"""Up to this many vertices, a walk that does not settle is solved by elimination."""
 
 ROUNDING = 1e-15
 """What one step may move through rounding alone."""
@@ -77,7 +80,12 @@ def stationary_distribution(W: Any, *, device: str = "auto") -> Array:
         # Resting now and then changes no stationary distribution, and damps cycles.
         walk = _plain_walk(backend, W, 0.85)
         start = walk.degree if bool(walk.degree.any()) else walk.degree + 1
-        return like_input(_settle(walk, start / start.sum(), AT_REST), W)
+        try:
+            return like_input(_settle(walk, start / start.sum(), AT_REST), W)
+        except ConvergenceError:
+            if len(start) > DIRECT_SIZE:
+                raise
+            return like_input(_solve_directly(walk, checked_matrix(backend, W), start), W)
 
 
 def spread(W: Any, start: Any, steps: int, *, device: str = "auto") -> Array:
@@ -182,6 +190,20 @@ def _settle(walk: _Walk, x: Array, change: float) -> Array:
         f"The walk had not settled after {MOST_STEPS:,} steps, because it mixes too slowly. "
         "pagerank with a damping of 0.999 or less always settles."
     )
+
+
+def _solve_directly(walk: _Walk, matrix: Matrix, start: Array) -> Array:
+    """Inverse iteration on the host, which keeps each closed class's share of the walkers."""
+    from scipy import sparse
+    from scipy.sparse.linalg import splu
+
+    moving = to_host(matrix).T @ sparse.diags(to_host(walk.scale))
+    factors = splu((sparse.diags(1 + AT_REST - to_host(walk.stay)) - moving).tocsc())
+    x = to_host(start)
+    for _ in range(HISTORY):
+        x = np.maximum(factors.solve(x), 0)
+        x /= x.sum()
+    return walk.backend.asarray(x)
 
 
 def _extrapolate(backend: Backend, x: Array, moves: Array, moved: float) -> Array:

@@ -62,8 +62,18 @@ def test_a_directed_walk_settles_even_round_a_cycle(device):
 
 def test_a_walk_that_will_not_settle_says_so(monkeypatch):
     monkeypatch.setattr(walks, "MOST_STEPS", 16)
+    monkeypatch.setattr(walks, "DIRECT_SIZE", 100)
     with pytest.raises(ConvergenceError, match="mixes too slowly"):
         stationary_distribution(path(200) + sparse.eye(200, k=1), device="cpu")
+
+
+def test_long_cycles_keep_their_walkers_and_share_them_evenly(monkeypatch, device):
+    monkeypatch.setattr(walks, "MOST_STEPS", 16)
+    weights = np.random.default_rng(0).random(500) + 0.1
+    cycles = [np.roll(np.diag(each), 1, axis=1) for each in (weights[:300], weights[300:])]
+    shares = np.repeat([weights[:300].mean(), weights[300:].mean()], [300, 200]) / weights.sum()
+    found = stationary_distribution(sparse.block_diag(cycles), device=device)
+    assert found == pytest.approx(shares, 1e-5)
 
 
 def test_the_spread_along_a_path_is_binomial(device):
