@@ -29,6 +29,9 @@ FRAGMENTS = 11
 SMALL = 0.4
 """A side under this share of an average cluster pays by the square of what it lacks."""
 
+MOST_PENALTY = 8
+"""But no more than this, or a small cluster could not survive beside a huge one."""
+
 CLEAN = 0.02
 CLEAN_ROOT = 0.005
 """A cut under these shares of the part's last eigenvalue, or of its root, is as good as none.
@@ -245,5 +248,5 @@ def _best_sides(
     size += (both * (graph.size - sums[:, 2])).max(axis=2).clip(max=small / 4)
     leaked = (leak / volume * volume[::-1]).sum(axis=0) / volume.sum(axis=0)
     cost = cut * (1 / volume).sum(axis=0) + (leaked - spectrum.values[0]).clip(0) + clean
-    cost = (cost + 1e-30) * np.maximum(small / size.min(axis=0), 1) ** 2
+    cost = (cost + 1e-30) * np.clip((small / size.min(axis=0)) ** 2, 1, MOST_PENALTY)
     return float(cost.min()), backend.asarray(sides[cost.argmin()], np.int32).take(fragments)

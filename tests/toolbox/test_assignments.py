@@ -62,6 +62,11 @@ def test_more_islands_than_eigenvectors_take_no_split():
     assert ari(truth, labels[: len(truth)]) > 0.93
 
 
+def test_a_small_cluster_survives_when_the_rest_offers_no_cut():
+    points, truth = blobs([2000, 200, 20], 8, 20)
+    assert ari(truth, labels_of(fit(points, 3, assign_labels="recursive"))) == 1
+
+
 def test_debris_of_a_graph_takes_no_split(device):
     weights, truth = communities(180, 3, mixing=0.1)
     weights = sparse.block_diag([weights, cliques([1, 2, 3] * 4)], format="csr")
