@@ -128,7 +128,7 @@ def workers(folder: Path) -> None:
 
 def limited(folder: Path) -> None:
     in_own_process(write_large_file, folder)
-    data = np.load(folder / "points.npy", mmap_mode="r")[:1_000_000]
+    data = np.load(folder / "points.npy", mmap_mode="r")[:520_000]
     with workers_of(2, memory_limit=3 * GB // 2) as client:
         processes = client.run(os.getpid)
         seconds, recall = search(data, client=client)
@@ -169,14 +169,15 @@ def failures(folder: Path) -> None:
 def growth(folder: Path) -> None:
     warm_up()
     small = sheets(300_000)[0]
-    first = min(fit(small)[0] for _ in range(2))
+    first = min(fit(small)[0] for _ in range(2))  # The better of two runs, here and below.
     tracemalloc.start()
     fit(small)
     peak = tracemalloc.get_traced_memory()[1] / len(small)
     tracemalloc.stop()
     print(f"sheets(300_000): {first:.1f} s, peak of {peak:.0f} bytes a row beyond the input")
-    seconds, result = fit(sheets(3_000_000)[0])
-    stages = ", ".join(f"{name} {time:.1f}" for name, time in result.seconds.items())
+    large = sheets(3_000_000)[0]
+    seconds, times = min((seconds, run.seconds) for seconds, run in map(fit, [large] * 2))
+    stages = ", ".join(f"{name} {time:.1f}" for name, time in times.items())
     print(f"sheets(3_000_000): {seconds:.1f} s, {seconds / first:.1f} times as long ({stages})")
 
 

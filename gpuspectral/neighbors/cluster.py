@@ -11,6 +11,7 @@ from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache, partial
+from itertools import cycle
 from typing import Any
 from uuid import uuid4
 
@@ -55,11 +56,19 @@ class ClusterStore(Store):
     """Handles are Dask's delayed values and futures. A round of work is sent as one graph."""
 
     def __init__(
-        self, backend: Backend, like: Table, starts: np.ndarray, client: Any, device: str
+        self,
+        backend: Backend,
+        like: Table,
+        starts: np.ndarray,
+        client: Any,
+        device: str,
+        spill: bool,
     ) -> None:
+        """``spill`` says that the workers may have to keep pieces on their disks."""
+        self.spill = spill
         self.backend, self.starts, self.client, self.device = backend, starts, client, device
         self.shape, self.dtype = (int(starts[-1]), like.shape[1]), like.dtype
-        self.delayed = require("dask", "dask").delayed
+        self.dask = require("dask", "dask")
         self.pieces = []
 
     @property
@@ -70,11 +79,11 @@ class ClusterStore(Store):
         return np.asarray(next(self.gather([self.submit(_join, self.pick(rows))])))
 
     def share(self, value: Any) -> Handle:
-        return self.delayed(value, traverse=False, pure=False)
+        return self.dask.delayed(value, traverse=False, pure=False)
 
     def submit(self, work: Callable[..., Any], *arguments: Any) -> Handle:
         # Dask learns how long tasks take by the name in their keys.
-        task = self.delayed(partial(_run, self.device, work), pure=False)
+        task = self.dask.delayed(partial(_run, self.device, work), pure=False)
         return task(*arguments, dask_key_name=f"{work.__name__.strip('_')}-{uuid4().hex}")
 
     def keep(self, handles: Iterable[Handle], progress: float = 0.0) -> list[Handle]:
@@ -91,16 +100,16 @@ class ClusterStore(Store):
 
     def pick(self, rows: np.ndarray) -> Handle:
         owners = self.owners(rows)
-        parts = [
-            self.submit(_take, piece, own)
-            for piece, own in zip(self.pieces, self.within(rows), strict=True)
-            if len(own)
-        ]
+        parts = []
+        for number, own in enumerate(self.within(rows)):
+            # All takes from one piece run together, or a spilled piece would be read for each.
+            with self.dask.annotate(priority=len(self.pieces) - number if self.spill else 0):
+                parts += [self.submit(_take, self.pieces[number], own)] if len(own) else []
         in_order = bool((owners[1:] >= owners[:-1]).all())
         return _Parts(parts, None if in_order else owners)
 
     def regroup(self, rows: np.ndarray, starts: np.ndarray) -> Store:
-        store = ClusterStore(self.backend, self, starts, self.client, self.device)
+        store = ClusterStore(self.backend, self, starts, self.client, self.device, self.spill)
         store.pieces = self.keep(self.submit(_join, self.pick(rows[at])) for at in store.parts)
         self.pieces = []
         return store
@@ -122,11 +131,13 @@ def cluster_store(
     try:
         with dask.config.set(quiet):
             window = file_rows(data)
-            threads, rooms, sees = zip(*_survey_workers(client, device, window), strict=True)
+            workers = _survey_workers(client, device, window)
+            threads, rooms, sees = zip(*workers.values(), strict=True)
             pieces = max(FEWEST_PIECES, PIECES_PER_THREAD * sum(threads))
             most = min(rows_for(settings.memory_budget or min(rooms)), -(-len(data) // pieces))
-            store = ClusterStore(backend, data, even_starts(len(data), most), client, device)
-            store.pieces = store.keep(_load(store, data, window if all(sees) else None))
+            starts, spill = even_starts(len(data), most), data.nbytes > np.dot(threads, rooms)
+            store = ClusterStore(backend, data, starts, client, device, bool(spill))
+            store.pieces = store.keep(_load(store, data, window if all(sees) else None, [*workers]))
             yield store
     except distributed.KilledWorker as error:
         raise DeviceError(
@@ -158,20 +169,20 @@ class _Parts:
 
 def _survey_workers(
     client: Any, device: str, window: FileRows | None
-) -> list[tuple[int, int, bool]]:
+) -> dict[str, tuple[int, int, bool]]:
     try:
         client.wait_for_workers(1, timeout=WORKER_SECONDS)
     except TimeoutError as error:
         raise DeviceError("The Dask cluster has no workers. Start some, and try again.") from error
-    answers = list(client.run(_describe, device, window, on_error="return").values())
+    answers = client.run(_describe, device, window, on_error="return")
     # A worker that died just now is no reason to stop, but one that cannot run the search is.
-    for answer in answers:
+    for answer in answers.values():
         if isinstance(answer, Exception) and not isinstance(answer, OSError):
             raise DeviceError(
                 f"A Dask worker cannot run the search ({answer!r}). Install the same version of "
                 "gpuspectral on every worker."
             ) from answer
-    if not (alive := [answer for answer in answers if isinstance(answer, tuple)]):
+    if not (alive := {name: got for name, got in answers.items() if isinstance(got, tuple)}):
         raise DeviceError("No worker of the Dask cluster answers.")
     return alive
 
@@ -184,13 +195,19 @@ def _describe(device: str, window: FileRows | None, dask_worker: Any) -> tuple[i
     return threads, int(WORKER_SHARE * room / threads), window is not None and window.is_visible()
 
 
-def _load(store: ClusterStore, data: Table, window: FileRows | None) -> list[Handle]:
+def _load(
+    store: ClusterStore, data: Table, window: FileRows | None, workers: list[str]
+) -> Iterator[Handle]:
     if not is_array(data):
         chunks = data.rechunk((tuple(np.diff(store.starts).tolist()), -1)).to_delayed().ravel()
-        return [store.submit(_take, chunk, slice(None)) for chunk in chunks]
-    if window is None:
-        return [store.share(np.ascontiguousarray(to_host(data[part]))) for part in store.parts]
-    return [store.share(replace(window, part=part)) for part in store.parts]
+        yield from (store.submit(_take, chunk, slice(None)) for chunk in chunks)
+        return
+    for part, worker in zip(store.parts, cycle(workers)):
+        rows = replace(window, part=part) if window else np.ascontiguousarray(to_host(data[part]))
+        # These tasks take no time, so Dask would see no reason to spread them.
+        with store.dask.annotate(workers=[worker], allow_other_workers=True):
+            piece = store.share(rows)
+        yield piece
 
 
 @cache
