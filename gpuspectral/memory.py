@@ -18,17 +18,17 @@ from gpuspectral.labels.embedding import extra_vectors
 from gpuspectral.neighbors.sparse import DENSE_SHARE, NARROW
 from gpuspectral.settings import GIVEN_AFFINITIES, NEIGHBOR_AFFINITIES, Settings
 
-BUILDING_BYTES = {"cpu": 26, "cuda": 50}
+BUILDING_BYTES = {"cpu": 21, "cuda": 50}
 """The peak while lists are made symmetric, for each entry and its mirror. CUDA sorts them."""
 
-GIVEN_SHARE = 0.65
-"""Of that peak, for each entry of a graph that was given."""
+GIVEN_BYTES = 5
+"""The Laplacian, for each entry of a symmetric graph that was given. Others need a copy too."""
 
 HELD_BYTES = 13
 """For each entry, the graph and its Laplacian while the solver runs."""
 
-COLUMN_BYTES = 16
-"""For each row and column of the solver's block: it has four float32 blocks at once."""
+COLUMN_BYTES = 12
+"""For each row and column of the solver's block: it has three float32 blocks at once."""
 
 ROW_BYTES = 64
 """Orders, degrees, labels and other vectors."""
@@ -60,7 +60,7 @@ def estimate(
         # Half the neighbours are mutual, so a list's entry makes one and a half of the graph's.
         graph, held = 2 * listed * building, 1.5 * listed * HELD_BYTES
     elif nnz is not None and settings.affinity in GIVEN_AFFINITIES:
-        graph, held = nnz * building * GIVEN_SHARE, nnz * HELD_BYTES
+        graph = held = nnz * GIVEN_BYTES
     else:
         graph, held = rows * rows * BYTES_PER_EDGE, rows * rows * HELD_BYTES
     features = 0
