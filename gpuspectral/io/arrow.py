@@ -23,7 +23,9 @@ def as_numpy(column: Column) -> np.ndarray:
     """Read an Arrow column of numbers or truth values. Nulls become NaN or false."""
     if pa.types.is_boolean(column.type):
         return as_numpy(pc.and_kleene(column, column.is_valid()).cast(pa.uint8())).view(bool)
-    dtype = column.type.to_pandas_dtype()
+    # Not to_pandas_dtype, which needs pandas in Arrow 18.
+    kind = "float" if pa.types.is_floating(column.type) else str(column.type).rstrip("0123456789")
+    dtype = np.dtype(f"{kind}{column.type.bit_width}")
     if not len(column):
         return np.empty(0, dtype)
     array = contiguous(column)

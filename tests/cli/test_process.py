@@ -27,6 +27,14 @@ def one_long_compiled_call(*_):
     hashlib.pbkdf2_hmac("sha256", b"", b"", 2**31 - 1)
 pipeline.cluster_graph = one_long_compiled_call
 """
+# The limit would also stop Numba's cache and cut bytecode files short, so a first job loads all.
+NO_ROOM_FOR_RESULTS = """
+import resource, sys
+from gpuspectral.cli import run
+run([*sys.argv[1:], "-o", "first"])
+sys.dont_write_bytecode = True
+resource.setrlimit(resource.RLIMIT_FSIZE, (4000, 4000))
+"""
 
 
 @pytest.fixture(autouse=True)
@@ -41,7 +49,15 @@ def start(line, before="", **streams):
 
 
 def without(*modules):
-    return f"import sys; sys.modules.update(dict.fromkeys({modules}))"
+    """Code that makes these packages look uninstalled."""
+    return f"""
+import sys
+class Absent:
+    def find_spec(name, path=None, target=None):
+        if name in {modules}:
+            raise ModuleNotFoundError(f"No module named {{name!r}}", name=name)
+sys.meta_path.insert(0, Absent)
+"""
 
 
 def results():
@@ -95,8 +111,7 @@ def test_a_signal_ends_a_job_and_the_rerun_reuses_its_search(command, name):
 def test_a_write_that_finds_no_room_leaves_the_old_results(command):
     command(JOB)
     before = results()
-    limit = "import resource as r; r.setrlimit(r.RLIMIT_FSIZE, (4000, 4000))"
-    job = start(f"{JOB} --save-model", limit)
+    job = start(f"{JOB} --save-model", NO_ROOM_FOR_RESULTS)
     _, err = job.communicate()
     assert job.returncode == 4
     assert err.splitlines()[-1].startswith("error: cannot write to out")
