@@ -33,6 +33,8 @@ def read_matrix(source: Source) -> tuple[Any, np.ndarray | None]:
         raise ValueError(f"it must hold real numbers, not {matrix.dtype}")
     if ids is not None and ids.shape != matrix.shape[:1]:
         raise ValueError(f"the ids have shape {ids.shape}, for {matrix.shape[0]:,} rows")
+    if ids is not None and ids.dtype.kind == "S":
+        ids = np.char.decode(ids, "utf-8")
     return matrix, ids
 
 

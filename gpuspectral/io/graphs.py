@@ -20,6 +20,12 @@ WEIGHT_NAME = r".*weights?|w|value|count|strength|similarity|affinity|score"
 DISTANCE_NAME = r".*(dist|distance|length|cost|dissimilarity)"
 # Numbers under these names do not grow with the strength of a link.
 NO_WEIGHT_NAME = r".*(time|timestamp|date|year|dist|distance|length|cost|type|label|id)|ts|key"
+# Names of a column that numbers the edges.
+COUNTER_NAME = r"|edge(id|no)|indexlevel\d+|unnamed:0"
+# Seconds or milliseconds from 1970 to a day between 1985 and 2033.
+TIMESTAMP = r"([5-9]\d{8}|1\d{9})(\d{3})?"
+# Among fewer edges, a first column that counts them is as likely a path or a tree.
+FEWEST_EDGES_FOR_COUNTER = 20
 
 
 @dataclass(frozen=True)
@@ -104,7 +110,7 @@ def _from_table(table: Table, source: Source, distances: bool) -> Graph:
         position = chosen[2]
         column = table.column(position)
         if is_text(column.type) and str(column[0]).startswith("{"):
-            column = _networkx_weights(table.column(len(table.names) - 1))
+            column = _networkx_weights(table, position)
         try:
             decimal = source.decimal or decimal_mark([column[:1000]], table.separator)
             weights = parse(column, decimal)
@@ -128,8 +134,11 @@ def _refuse_mixed_spelling(starts: Column, ends: Column) -> None:
                 )
 
 
-def _networkx_weights(last: Column) -> Column:
+def _networkx_weights(table: Table, position: int) -> Column:
     """NetworkX ends each edge with ``{}`` or ``{'weight': 2}``, which the spaces have split."""
+    first, last = table.column(position), table.column(len(table.names) - 1)
+    if len(table.names) > position + 2 or not matches(first, r"\{(\}|'weight':[^,]*)").all():
+        return first  # other attributes, to be refused as no number
     return pc.replace_substring_regex(pc.replace_substring(last, "{}", "1"), r"^.*: |\}$", "")
 
 
@@ -137,16 +146,21 @@ def _choose(table: Table, source: Source, weight_name: str) -> list[int]:
     """The columns so named, or else the first two; and the one that holds weights, if any."""
     names = table.names
     excluded = {find(names, name) for name in source.exclude}
-    free = [j for j, name in enumerate(names) if name and j not in excluded]
-    ends = endpoints(names) or [j for j in free if j not in named(names, weight_name)][:2]
+    excluded |= set(named(names, COUNTER_NAME))
+    free = [j for j in range(len(names)) if j not in excluded]
+    unweighted = [j for j in free if j not in named(names, weight_name)]
+    if not (ends := endpoints(names)):
+        _refuse_counter(table, unweighted)
+        ends = unweighted[:2]
     others = [j for j in free if j not in ends and not _is_empty(table.sample.column(j))]
+    others = [j for j in others if names[j] not in table.index]
     if not table.named:
         if len(free) > SMALLEST_SQUARE:
             raise ValueError(
                 f"{table.n_rows:,} rows of {len(free):,} columns are neither a square matrix nor "
                 "plainly edges: pass --columns FROM,TO or --columns FROM,TO,WEIGHT"
             )
-        return ends + others[:1]
+        return ends + [j for j in others[:1] if not matches(table.sample[j], TIMESTAMP).all()]
     weights = [j for j in others if j in named(names, weight_name)] or [
         j
         for j in others
@@ -158,6 +172,20 @@ def _choose(table: Table, source: Source, weight_name: str) -> list[int]:
             "pass --columns FROM,TO or --columns FROM,TO,WEIGHT"
         )
     return ends + weights
+
+
+def _refuse_counter(table: Table, free: list[int]) -> None:
+    """Row numbers before two columns of vertices would be read as a graph of their own."""
+    if len(free) < 3 or table.n_rows < FEWEST_EDGES_FOR_COUNTER:
+        return
+    first, _, third = (table.sample.column(j)[:100].cast(pa.string()) for j in free[:3])
+    counts = [[str(start + i) for i in range(len(first))] for start in (0, 1)]
+    varied = len(pc.unique(third)) > FEWEST_EDGES_FOR_COUNTER // 2
+    if first.to_pylist() in counts and varied and not matches(third, r"\d*[.,]\d.*").any():
+        raise ValueError(
+            f"column {table.names[free[0]]!r} may number the edges or name their starts: "
+            "pass --columns FROM,TO or --columns FROM,TO,WEIGHT"
+        )
 
 
 def _is_empty(cells: Column) -> bool:

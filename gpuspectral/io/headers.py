@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +18,8 @@ from gpuspectral.io.text import SPACES, Cells, read_cells, starts_with_mark, wit
 TOP_ROWS = 40
 # A smaller square table is more likely a few edges than a matrix.
 SMALLEST_SQUARE = 5
+# Fewer whole numbers in a row of data are evenly spaced too often by chance.
+FEWEST_EVEN_NAMES = 5
 _SUFFIX = r"(node|vertex)?(id|name)?"
 FROM_NAME = rf"[#%]?((source|src|from|origin|sender){_SUFFIX}|(node|vertex|id)[1a])"
 TO_NAME = rf"(target|tgt|dst|dest|destination|to|receiver|recipient){_SUFFIX}|(node|vertex|id)[2b]"
@@ -38,6 +41,13 @@ def open_edges(source: Source) -> Table:
     if not source.columns and (table := _as_square(cells, source.header)):
         return table
     cells = _without_commented_edges(cells)
+    # A decimal comma in "a b 1,5", or a tab before the weight alone, cuts every row alike.
+    if cells.separator != SPACES and not source.separator:
+        starts, ends = cells.rows[-TOP_ROWS:].columns[:2]
+        if matches(starts, r"(\S+ \S+|\d+) \d+").all() and matches(ends, NUMBER).all():
+            raise ValueError(
+                f"spaces or {cells.separator!r} may part its columns: name the --separator"
+            )
     return TextTable(cells, *_edge_header(cells, source))
 
 
@@ -80,6 +90,9 @@ def _point_header(cells: Cells, stated: bool | None) -> tuple[list[str] | None, 
     later = slice(len(top) // 2, None)
     numeric = number[later].sum(axis=0) > word[later].sum(axis=0)
     is_data = number[:, numeric].sum(axis=1) > word[:, numeric].sum(axis=1)
+    for header in np.flatnonzero(word[:, numeric].all(axis=1) & (numeric.sum() > 1)):
+        if ((~missing[:header]).sum(axis=1) < (~missing[header]).sum()).all():
+            is_data[:header] = False  # titles, though they hold a year
     first = int(is_data.argmax()) if is_data.any() else 1
 
     def row(index: int) -> list[str]:
@@ -100,27 +113,33 @@ def _point_header(cells: Cells, stated: bool | None) -> tuple[list[str] | None, 
     width = top.num_columns
     if len(cells.above) == width:  # numpy.savetxt writes the names as a comment
         return cells.above, first
-    if len(cells.above) == width - 1 > 1:  # R gives no name to the column of row names
-        return ["", *cells.above], first
-    return None, first
+    return _r_header(cells), first
+
+
+def _r_header(cells: Cells) -> list[str] | None:
+    """R's ``write.table`` gives no name to the column of row names, so its header is short."""
+    labels = cells.rows.column(0)[:TOP_ROWS]
+    if not cells.titled or len(cells.above) != cells.rows.num_columns - 1:
+        return None
+    distinct = len(pc.unique(labels)) == len(labels) and not matches(labels, r"-?\d*[.,]\d.*").any()
+    return ["", *cells.above] if distinct and len(cells.above) > 1 else None
 
 
 def _numbers_are_names(names: list[str], below: pa.Table, numeric: np.ndarray) -> bool:
-    """Whether a row counts the columns, as pandas does by default, or gives a year to each."""
+    """Whether a row counts the columns, as pandas does, or gives each a year or a wavelength."""
     positions = [j for j in np.flatnonzero(numeric).tolist() if looks_numeric(names[j])]
     labels = [names[j].strip() for j in positions]
     if len(labels) < 2 or not all(re.fullmatch(r"[0-9]{1,6}", label) for label in labels):
         return False
-    start = int(labels[0])
-    if (start > 1 and not 1900 <= start <= 2100) or [int(label) for label in labels] != list(
-        range(start, start + len(labels))
-    ):
+    start, steps = int(labels[0]), set(np.diff(list(map(int, labels))).tolist())
+    long, years = len(labels) >= FEWEST_EVEN_NAMES, 1900 <= start <= int(labels[-1]) <= 2100
+    if len(steps) > 1 or min(steps) < 1 or not (long or years or (start <= 1 and steps == {1})):
         return False
     if len(labels) < numeric.sum() or names[0].strip().lower() in ("", "id"):
         return True
     if np.mean([matches(below.column(j), r"\s*-?\d+\s*") for j in positions[:20]] or 1) < 0.5:
-        return True
-    if len(labels) > 2 and start != 1:
+        return labels != ["1", "2"]
+    if long or (len(labels) > 2 and start != 1):
         raise ValueError(
             f"the first row ({listed(names, 4)}) may be names or data: pass --header or --no-header"
         )
@@ -144,7 +163,7 @@ def _without_commented_edges(cells: Cells) -> Cells:
         marked = marked[(marked == 0) & matches(firsts, r"[#%]+\s.*")]
     elif cells.separator != SPACES:
         marked = marked[matches(firsts, r"[#%]\s*\d+") | ~matches(seconds, NUMBER)]
-    return Cells(without_rows(rows, marked), cells.separator, cells.above)
+    return replace(cells, rows=without_rows(rows, marked))
 
 
 def _edge_header(cells: Cells, source: Source) -> tuple[list[str] | None, int]:
@@ -160,9 +179,11 @@ def _edge_header(cells: Cells, source: Source) -> tuple[list[str] | None, int]:
             wanted and wanted <= set(map(plain, row)) and not all(map(looks_numeric, wanted))
         ):
             return row, index + 1
+    if (names := _r_header(cells)) and endpoints(names):
+        return names, 0
     first = next((i for i, row in enumerate(top) if row[1].strip()), 0)  # below any titles
     row, below = top[first], top[first + 1 :]
-    if source.header:
+    if source.header or _are_pandas_names(row, below):
         return row, first + 1
     if all(map(looks_numeric, row)) or row[0] == row[1] or not below:
         return None, first
@@ -181,6 +202,13 @@ def _edge_header(cells: Cells, source: Source) -> tuple[list[str] | None, int]:
     raise ValueError(
         f"the first row ({listed(row, 3)}) may be a header or an edge: pass --header or --no-header"
     )
+
+
+def _are_pandas_names(row: list[str], below: list[list[str]]) -> bool:
+    """Whether a row counts the columns, and an index or the weights show that it is no edge."""
+    if row == ["0", "1", "2"]:
+        return len(below) > TOP_ROWS // 2 and all("." in edge[2] for edge in below)
+    return row in (["", "0", "1"], ["", "0", "1", "2"])
 
 
 def _shape(text: str) -> str:

@@ -13,7 +13,7 @@ from gpuspectral.io.points import Recipe, read_points
 from gpuspectral.io.scaling import apply_recipe, fit_recipe, scale_doubt
 from gpuspectral.io.scratch import Scratch
 from gpuspectral.io.source import Source, reading
-from gpuspectral.io.tables import counted, listed
+from gpuspectral.io.tables import counted
 
 
 @dataclass(frozen=True)
@@ -42,8 +42,7 @@ def load_points(source: Source, scratch: Scratch, fill: bool, standardize: bool)
     unnamed = source.format == "text" and points.columns == ("1", "2") and not source.columns
     if unnamed and not (points.matrix[:1000] % 1).any():
         doubts.append("Two columns of whole numbers may be a list of edges. If so, pass --graph.")
-    if ids := points.left_out.get("ids"):
-        doubts.append(f"Left out as ids: {listed(ids)}. If they are features, pass --columns.")
+    doubts += points.doubts
     return Input(source.path, matrix, points.ids, summary, recipe, points.left_out, doubts)
 
 

@@ -12,6 +12,7 @@ from gpuspectral.io.arrow import Column, as_arrow, as_numpy, chunks, is_text, ma
 MISSING = r"\s*(|na|n/a|#n/a|<na>|[-+]?nan|null|none|\\n|\?|-|\.)\s*"
 _DIGITS = r"\s*[-+\x{2212}]?((\d+MARK?\d*|MARK\d+)(e[-+]?\d+)?|inf|infinity)\s*"
 NUMBER = _DIGITS.replace("MARK", "[.,]")
+TRUE, FALSE = r"\s*true\s*", r"\s*false\s*"
 _CURRENCY = r"[$\x{20ac}\x{a3}\x{a5}]"
 _GROUPED = r"(\d+|\d{1,3}([.,' \x{a0}\x{202f}]\d{3})+)([.,]\d+)?"
 _UNIT = rf"(\s?%|\s?{_CURRENCY}| [a-z/\x{{b0}}]{{1,4}})"
@@ -34,24 +35,31 @@ def looks_numeric(text: str) -> bool:
 
 
 def decimal_mark(samples: Iterable[Column], separator: str) -> str:
-    """The decimal mark of a table, from samples of its numeric columns."""
-    texts = [chunk for s in samples if is_text(s.type) for chunk in chunks(s)]
-    cells = pa.chunked_array([chunk.cast(pa.string()) for chunk in texts], pa.string())
+    """The decimal mark of a table, from equally long samples of its numeric columns."""
+    texts = [sample.cast(pa.string()) for sample in samples if is_text(sample.type)]
+    cells = pa.chunked_array([chunk for text in texts for chunk in chunks(text)], pa.string())
+    thousands = matches(cells, r"\s*[-+]?[1-9]\d{0,2}[.,]\d{3}\s*")
     commas = matches(cells, NUMBER) & matches(cells, ".*,.*")
-    if commas.sum() <= matches(cells, r"[^,]*\.[^,]*").sum():
-        return "."
-    thousands = matches(cells, r"\s*[-+]?[1-9]\d{0,2},\d{3}\s*")
-    if separator != ";" and not (commas & ~thousands).any():
-        example = cells[int(commas.argmax())].as_py()
-        raise ValueError(
-            f"the comma in {example!r} may mark decimals or thousands: "
-            "pass --decimal , or save the numbers without thousands marks"
+    mark = "," if commas.sum() > matches(cells, r"[^,]*\.[^,]*").sum() else "."
+    doubtful = commas & (mark == "," and separator != ";" and not (commas & ~thousands).any())
+    if separator in (";", "\t") and thousands.any() and not doubtful.any():
+        # In 974, 4.887, 2.870 the marks are for thousands, or else 974 would be 974.000.
+        grouped, hundreds, small = (
+            found.reshape(len(texts), -1)
+            for found in (thousands, matches(cells, r"-?\d{3}"), matches(cells, r"-?\d{0,2}"))
         )
-    return ","
+        suspect = (grouped | hundreds | small).all(axis=1) & hundreds.any(axis=1)
+        doubtful = (grouped & suspect[:, None]).ravel()
+    if doubtful.any():
+        raise ValueError(
+            f"the mark in {cells[int(doubtful.argmax())].as_py()!r} may be for decimals or "
+            "thousands: name the --decimal mark, or save the numbers without thousands marks"
+        )
+    return mark
 
 
 def parse(column: Column, decimal: str = ".", dtype: type = np.float64) -> np.ndarray:
-    """The numbers in a column of any type. Missing values become NaN."""
+    """The numbers in a column of any type. Missing values become NaN, and truth values 1 or 0."""
     target = pa.from_numpy_dtype(dtype)
     if not is_text(column.type):
         return as_numpy(column.cast(target, safe=False))
@@ -63,7 +71,10 @@ def parse(column: Column, decimal: str = ".", dtype: type = np.float64) -> np.nd
     column = column.cast(pa.string())
     numeric = matches(column, _DIGITS.replace("MARK", f"[{decimal}]"))
     others = np.flatnonzero(~numeric & as_numpy(column.is_valid()))
-    for row in others[~matches(column.take(as_arrow(others)), MISSING)][:1]:
+    words = column.take(as_arrow(others))
+    # Among numbers, a truth value is a spoilt cell.
+    true, false = (matches(words, word) & ~numeric.any() for word in (TRUE, FALSE))
+    for row in others[~(matches(words, MISSING) | true | false)][:1]:
         text = column[row].as_py()
         hint = " (see --decimal)" if looks_numeric(text) else ""
         raise CellError(int(row), f"holds {text[:40]!r}, which is not a plain number{hint}")
@@ -71,4 +82,5 @@ def parse(column: Column, decimal: str = ".", dtype: type = np.float64) -> np.nd
     cells = pc.replace_substring(pc.replace_substring(cells, decimal, "."), "\u2212", "-")
     values: np.ndarray = np.full(len(column), np.nan, dtype)
     values[numeric] = as_numpy(cells.cast(target))
+    values[others[true]], values[others[false]] = 1, 0
     return values

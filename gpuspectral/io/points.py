@@ -34,6 +34,7 @@ class Points:
     id_column: str | None = None
     columns: tuple[str, ...] = ()  # as chosen from a table; one of them may hold a list
     left_out: dict[str, list[str]] = field(default_factory=dict)
+    doubts: list[str] = field(default_factory=list)
 
     def column_name(self, position: int) -> str:
         """How a message names a column of the matrix."""
@@ -59,6 +60,10 @@ class Recipe:
 
 def read_points(source: Source, scratch: Scratch, like: Recipe | None = None) -> Points:
     """Read points. ``like`` is a fitted model's recipe, whose columns are then taken."""
+    # The model's own names go in the model's order; positions may be swapped on purpose.
+    by_name = like is not None and not all(map(str.isdecimal, like.columns))
+    if like and by_name and sorted(map(plain, source.columns)) == sorted(map(plain, like.columns)):
+        source = replace(source, columns=())
     with reading(source.path):
         if source.format in MATRIX_FORMATS:
             return _from_matrix(source, scratch, like.columns if like else ())
@@ -167,6 +172,7 @@ def _from_table(table: Table, source: Source, scratch: Scratch) -> Points:
         None if choice.id is None else table.names[choice.id],
         tuple(names),
         choice.left_out,
+        choice.doubts,
     )
 
 

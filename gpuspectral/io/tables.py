@@ -6,9 +6,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Protocol
 
+import numpy as np
 import pyarrow as pa
 
-from gpuspectral.io.arrow import is_list
+from gpuspectral.io.arrow import as_arrow, is_list
 from gpuspectral.io.source import bytes_named
 from gpuspectral.io.text import Cells
 
@@ -27,6 +28,7 @@ class Table(Protocol):
     sample: pa.Table
     separator: str
     named: bool  # false when the names are only the columns' numbers
+    index: Sequence[str]  # the columns that the file declares to be its row labels
 
     def column(self, position: int) -> pa.ChunkedArray:
         """One whole column."""
@@ -64,6 +66,8 @@ def counted(number: int, noun: str) -> str:
 class TextTable:
     """The cells of a text file, from row ``first`` on."""
 
+    index: Sequence[str] = ()
+
     def __init__(self, cells: Cells, names: list[str] | None, first: int) -> None:
         self._rows = cells.rows[first:]
         self.named = names is not None
@@ -97,9 +101,12 @@ class ParquetTable:
         counts: list[int] = []
         for part in self._paths:
             with self._open(part) as file:
+                index = _pandas_index(file)
+                names = list(dict.fromkeys([*file.schema_arrow.names, *index]))
                 if not counts:
-                    self.names = file.schema_arrow.names
-                if set(file.schema_arrow.names) != set(self.names):
+                    self.names = names
+                    self.index: Sequence[str] = list(index)
+                if set(names) != set(self.names):
                     raise ValueError(f"{part.name} has other columns than {self._paths[0].name}")
                 counts.append(file.metadata.num_rows)
         self.n_rows = sum(counts)
@@ -125,8 +132,17 @@ class ParquetTable:
         names = [self.names[j] for j in positions]
         for part in self._paths:
             with self._open(part) as file:
-                for batch in file.iter_batches(rows, columns=names):
-                    yield [_decoded(batch.column(name)) for name in names]
+                ranges = {name: run for name, run in _pandas_index(file).items() if run}
+                start = 0
+                for batch in file.iter_batches(rows, columns=[n for n in names if n not in ranges]):
+                    steps = np.arange(start, start + len(batch))
+                    start += len(batch)
+                    yield [
+                        as_arrow(ranges[name].start + ranges[name].step * steps)
+                        if name in ranges
+                        else _decoded(batch.column(name))
+                        for name in names
+                    ]
 
     @staticmethod
     def _open(path: Path) -> "pa.parquet.ParquetFile":
@@ -134,6 +150,20 @@ class ParquetTable:
 
         # Without a buffer, or with read-ahead, Arrow holds a whole row group of any size.
         return ParquetFile(bytes_named(path), buffer_size=1 << 20, pre_buffer=False)
+
+
+def _pandas_index(file: "pa.parquet.ParquetFile") -> dict[str, range | None]:
+    """The index that pandas saved. Evenly spaced ids it saves as a range, and not as a column."""
+    index: dict[str, range | None] = {}
+    schema = file.schema_arrow
+    for level in (schema.pandas_metadata or {}).get("index_columns", []):
+        if isinstance(level, str):
+            index |= {level: None} if level in schema.names else {}
+        elif level["name"] is not None and str(level["name"]) not in schema.names:
+            run = range(level["start"], level["stop"], level["step"])
+            if len(run) == file.metadata.num_rows:  # or else the rows changed since
+                index[str(level["name"])] = run
+    return index
 
 
 def _decoded(cells: pa.Array) -> pa.Array:

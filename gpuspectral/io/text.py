@@ -42,6 +42,7 @@ class Cells:
     rows: pa.Table
     separator: str
     above: list[str]  # the cells of the title or comment just above, which may name the columns
+    titled: bool  # whether that line is no comment
 
 
 def read_cells(source: Source) -> Cells:
@@ -56,6 +57,8 @@ def read_cells(source: Source) -> Cells:
         content = [line for line in head if line.strip() and not _is_remark(line)]
         if not content:
             raise ValueError("it holds no data")
+        if head[0].lower().startswith("%%matrixmarket"):
+            raise ValueError("it is in Matrix Market format, so its name must end in .mtx")
         separator = source.separator or _separator(content)
         width = _width(content, separator)
         start = _table_start(head, separator, width)
@@ -65,7 +68,8 @@ def read_cells(source: Source) -> Cells:
     except (UnicodeError, pa.ArrowInvalid) as error:
         if isinstance(error, UnicodeError) or "invalid UTF8" in str(error):
             raise ValueError(
-                f"it is not {source.encoding} text; if it is text, name its --encoding"
+                f"it is not {source.encoding} text; if it is text, name its --encoding, "
+                "such as cp1252 or utf-16"
             ) from error
         raise
     except csv.Error as error:
@@ -75,7 +79,7 @@ def read_cells(source: Source) -> Cells:
     rows = _without_padding(_without_blanks(rows, separator))
     _refuse_swallowed_rows(rows, separator)
     above = _split(head[start - 1].lstrip("#% "), separator) if start else []
-    return Cells(rows, separator, above)
+    return Cells(rows, separator, above, bool(above) and head[start - 1][0] not in COMMENT_MARKS)
 
 
 def _head(source: Source) -> list[str]:
@@ -99,7 +103,11 @@ def _separator(lines: list[str]) -> str:
     from clevercsv import Sniffer
 
     count = np.searchsorted(np.cumsum([len(line) for line in lines]), SNIFFED_CHARACTERS) + 3
-    dialect = Sniffer().sniff("\n".join(lines[:count]) + "\n", list(SEPARATORS))
+    # Nobody types a tab into every row, as they may a comma or a space into every name.
+    tabbed = all(re.search(r"[^\s,;|]\t[^\s,;|]", line) for line in lines)
+    wordy = re.search(r"[^\W\d]{2}", lines[-1])
+    allowed = "\t" if tabbed and wordy else SEPARATORS
+    dialect = Sniffer().sniff("\n".join(lines[:count]) + "\n", list(allowed))
     if dialect is None:
         raise ValueError("several separators fit it equally well: name the --separator")
     return str(dialect.delimiter or SPACES)
@@ -122,15 +130,19 @@ def _width(lines: list[str], separator: str) -> int:
 
 def _table_start(head: list[str], separator: str, width: int) -> int:
     """The number of lines above the first row of the table's width."""
+    strays: list[str] = []
     for number, line in enumerate(head):
         if not line.strip() or (_is_remark(line) and separator == SPACES):
             continue
         cells = _split(line, separator)
         opens_quote = re.search(rf'(^|{re.escape(separator)})"([^"]|"")*$', line)
         if len(cells) == width or (opens_quote and len(cells) < width and not _is_remark(line)):
+            # Above a header, a line or two with numbers are titles. Above data, they are data.
+            if len(strays) > 2 or (strays and any(map(looks_numeric, cells))):
+                raise ValueError(strays[0])
             return number
         if not line.startswith(COMMENT_MARKS) and sum(map(looks_numeric, cells)) > 1:
-            raise ValueError(_ragged(line, len(cells), width, separator))
+            strays.append(_ragged(line, len(cells), width, separator))
     return 0
 
 

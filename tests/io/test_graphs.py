@@ -51,6 +51,10 @@ def edges_of(graph):
         "Target,Type,Source\n2,Directed,10\n7,Directed,2\n5,Directed,5\n",
         ",a,b\n0,10,2\n1,2,7\n2,5,5\n",
         "from,to,timestamp\n10,2,1700000000\n2,7,1700000001\n5,5,1700000002\n",
+        ",0,1\n0,10,2\n1,2,7\n2,5,5\n",
+        "Unnamed: 0,a,b\n0,10,2\n1,2,7\n2,5,5\n",
+        '"from" "to"\n"1" 10 2\n"2" 2 7\n"3" 5 5\n',
+        "10 2 1700000000\n2 7 1700000001\n5 5 1700000002\n",
         "10 2 {}\n2 7 {}\n5 5 {}\n",
     ],
 )
@@ -79,6 +83,34 @@ def write_networkx(path):
 )
 def test_weights(read, content):
     assert edges_of(read(content)) == {("a", "b"): 1.5, ("b", "c"): 2}
+
+
+@pytest.mark.parametrize(
+    "edges",
+    [
+        [(1, 2, 3), (2, 3, 1), (3, 1, 2)],
+        [(0, 1, 2), (1, 2, 0.5)],
+        [(j, j + 1, 1 + j % 3) for j in range(50)],
+        [(j, j + 1, 1 + j / 8) for j in range(50)],
+    ],
+)
+@pytest.mark.parametrize("title", ["", "Small graph\n"])
+def test_triangles_and_paths_are_plain_edges(read, edges, title):
+    graph = read(title + "".join(f"{a} {b} {w}\n" for a, b, w in edges))
+    assert edges_of(graph) == {(str(a), str(b)): w for a, b, w in edges}
+
+
+def test_what_pandas_adds_is_no_edge_and_no_weight(read):
+    frame = pd.DataFrame([(j + 5, j + 6, 0.5) for j in range(30)])
+    assert len(read(frame.to_csv(index=False)).ids) == 31
+    frame = frame[[0, 1]].set_axis(["a", "b"], axis=1).rename_axis("n")
+    assert read(frame.to_parquet, "a.parquet").columns == ("a", "b")
+
+
+@pytest.mark.parametrize("name", ["Smith, {}", "sp|P{}|HUMAN"])
+def test_tabs_part_names_that_hold_other_separators(read, name):
+    pairs = [(name.format(j), name.format(j + 1)) for j in range(9)]
+    assert edges_of(read("".join(f"{a}\t{b}\n" for a, b in pairs))) == dict.fromkeys(pairs, 1)
 
 
 def test_stated_columns_choose_the_ends_and_drop_the_weights(read):
@@ -154,6 +186,12 @@ def test_binary_files(read):
     ("content", "cause"),
     [
         ("ann bob\ncy dee\n", "header or an edge"),
+        ("".join(f"{j},{j * 7 % 31},{j * 5 % 31}\n" for j in range(30)), "may number the edges"),
+        ("1 2\t1\n2 3\t1\n3 4\t2\n", "--separator"),
+        ("1 2 0,5\n2 3 1,5\n3 4 2,5\n", "--separator"),
+        ("1 2 {'year': 1999}\n2 3 {'year': 2001}\n", "to ignore weights"),
+        ("1\t2\t{'weight': 1, 'year': 1999}\n" * 2, "to ignore weights"),
+        ("%%MatrixMarket matrix coordinate real general\n3 3 1\n2 1 1\n", "must end in .mtx"),
         ("1\n2\n", "two columns"),
         ("1,2\n3,\n2,3\n", "row 2 lacks one end"),
         ("1 2 1\n2 3 -1\n", "row 2 is negative"),

@@ -61,6 +61,8 @@ DIALECTS = {
     "title with commas": "Customers, spring\n" + CLEAN,
     "title with a quote": 'Disks of 5" and more\n' + CLEAN,
     "title from a spreadsheet": "Customers,,,\n,,,\n" + CLEAN,
+    "title with a year": "Customers,2024,,\n" + CLEAN,
+    "title with two years": "Customers,2023,2024\n" + CLEAN,
     "title and mark and CRLF": "\ufeffCustomers\r\n\r\n" + CLEAN.replace("\n", "\r\n"),
     "group names": "Who,Where,,\n" + CLEAN,
     "comments": lines("# a, b, c, d", "#made today", HEADER, *ROWS[:3], "# more", *ROWS[3:]),
@@ -131,10 +133,53 @@ def test_r_table(read):
     assert points.columns == ("x", "y")
 
 
+def test_a_title_is_not_taken_for_the_header_of_an_r_table(read):
+    assert read("Spring survey\n1.5 2 3\n4.5 5 6\n7.5 8 9\n").matrix.shape == (3, 3)
+
+
+@pytest.mark.parametrize("names", ["1990,2000,2010", "400,402,404,406,408"])
+def test_years_and_wavelengths_are_names(read, names):
+    row = ",".join(["0.5"] * len(names.split(",")))
+    assert read(lines(names, row, row)).columns == tuple(names.split(","))
+
+
+def clean_numbers():
+    rng = np.random.default_rng(0)
+    return {
+        "three decimals": rng.uniform(1, 999, (300, 3)).round(3),
+        "ratings": rng.integers(1, 6, (300, 4)),
+        "pixels": rng.integers(10**6, size=(300, 2)),
+        "sorted first column": np.c_[np.sort(rng.integers(18, 90, 300)), rng.random(300).round(3)],
+        "sorted second column": np.c_[rng.random(30).round(3), np.arange(30) ** 3],
+        "rising rows": np.sort(rng.random((30, 12)).round(3)),
+        "rising first row": np.r_[[np.arange(9) ** 2], rng.integers(99, size=(30, 9))],
+        "whole first row": np.array([[1, 2], [1.5, 2.5], [3.5, 0.5]]),
+        "few rows": np.c_[1:11, 11:21, 5:15] * [1, 2, 3],
+        "one column": np.c_[:30],
+    }
+
+
+@pytest.mark.parametrize("separator", [",", "\t", " "])
+@pytest.mark.parametrize("name", clean_numbers())
+def test_plain_numbers_without_a_header_are_read_whole(read, name, separator):
+    values = clean_numbers()[name]
+    points = read(lambda path: np.savetxt(path, values, "%.10g", separator))
+    np.testing.assert_array_equal(points.matrix, values)
+
+
+def test_whole_amounts_among_three_decimals(read):
+    assert read("x,y\n974,1\n4.887,2\n").matrix[:, 0].tolist() == [974, 4.887]
+    assert read("x;y\n974;1\n4.887;2\n", decimal=".").matrix[:, 0].tolist() == [974, 4.887]
+
+
 @pytest.mark.parametrize(
     ("name", "cells"),
     [
         ("storeId", [j % 3 for j in range(200)]),
+        ("USERID", [j % 3 for j in range(200)]),
+        ("invoice_no", [j**3 for j in range(200)]),
+        ("card", range(2**53, 2**53 + 200)),
+        ("customer", [f"{j:.18e}" for j in range(200)]),
         ("customer", range(1000, 1200)),
         ("customer", np.random.default_rng(0).permutation(200)),
         ("zip", [f"{j % 7:05}" for j in range(200)]),
@@ -147,6 +192,29 @@ def test_ids_and_text_are_not_features(read, name, cells):
     points = read(lines(f"count,{name},size", *rows))
     assert points.columns == ("count", "size")
     assert points.id_column == name or [name] in points.left_out.values()
+
+
+@pytest.mark.parametrize(
+    ("name", "cells", "used", "doubt"),
+    [
+        ("customer_id", range(200), False, None),
+        ("", np.arange(200) / 4, False, None),
+        ("key", [j % 12 for j in range(200)], True, None),
+        ("customer", [*range(198), 5, 9], False, "Left out as ids"),
+        ("second", [j**3 for j in range(200)], False, "Left out as ids"),
+        ("paid", [j**3 for j in range(200, 0, -1)], True, "No value repeats"),
+        ("member", [True, False] * 100, False, "true or false"),
+    ],
+)
+def test_a_guess_about_a_column_comes_with_a_doubt(read, name, cells, used, doubt):
+    points = read(lines(f"{name},size", *(f"{cell},{j / 7}" for j, cell in enumerate(cells))))
+    assert points.columns == (name,) * used + ("size",)
+    assert [doubt in text for text in points.doubts] == [True] * bool(doubt)
+
+
+def test_truth_values_are_features_on_request(read):
+    points = read("x,member\n0.5,True\n1.5,FALSE\n", columns=("x", "member"))
+    assert points.matrix.tolist() == [[0.5, 1], [1.5, 0]]
 
 
 def test_columns_are_chosen_and_left_out(read):
@@ -172,6 +240,10 @@ SPARSE_CODES = np.random.default_rng(0).integers(10**7, 10**8, 30)
         (lines(HEADER, *ROWS, TOTALS), "total of those above"),
         (lines("x,price", "1.5,$12", "2.5,$14"), "'price' holds '\\$12'"),
         (lines("x\ty", "1,234\t5", "2,500\t6"), "decimals or thousands"),
+        (lines("x;y", "974;1", "4.887;2", "2.870;3"), "'4.887' may be for decimals or thousands"),
+        (lines("x,y", "1,2", "3,4", "5,true"), "holds 'true'"),
+        (lines("year,v", '2024,"[0.1, 0.2]"', '2023,"[0.3, 0.4]"'), "'v' holds vectors"),
+        (lines("1,2,3,4,5", "4,5,6,1,1", "7,7,7,1,2"), "--header or --no-header"),
         (lines("x;y", "1,5;1.200", "2,5;2,5", "3,5;4,5"), "holds '1.200'"),
         (lines("0,1,2", "4,5,6", "7,7,7"), "--header or --no-header"),
         (lines("who,x", *(f"{code},0.5" for code in SPARSE_CODES)), "ids or measurements"),
@@ -235,6 +307,21 @@ def test_parquet_folder_is_read_in_the_order_of_its_numbers(read):
     assert points.matrix.tolist() == [[j / 2] for j in range(12)]
 
 
+@pytest.mark.parametrize("index", [range(100, 148, 2), [5, 3] * 12, IDS])
+def test_the_index_of_a_pandas_parquet_file_is_no_feature(read, monkeypatch, index):
+    monkeypatch.setattr(tables, "BATCH_VALUES", 1)
+    frame = pd.DataFrame(VALUES, pd.Index(index, name="who"), list("xyz"))
+    points = read(frame.to_parquet, "a.parquet")
+    np.testing.assert_array_equal(points.matrix, VALUES)
+    assert points.ids.to_pylist() == list(index if frame.index.is_unique else range(len(IDS)))
+
+
+def test_spark_vectors_are_not_passed_over(read):
+    table = pa.table({"year": [2024], "v": [{"type": 1, "values": [0.5, 1.5]}]})
+    with pytest.raises(ValueError, match="'v' holds vectors"):
+        read(lambda path: parquet.write_table(table, path), "a.parquet")
+
+
 @pytest.mark.parametrize(("odd", "count"), [([1.0], 1), (None, 0)])
 def test_uneven_embeddings_are_refused(read, odd, count):
     table = pa.table({"v": [[1.0, 2.0], [3.0, 4.0], odd]})
@@ -258,6 +345,9 @@ def test_arrays(read):
     packed = read(lambda path: np.savez(path, data=VALUES, names=IDS), "a.npz", id="names")
     assert packed.ids.to_pylist() == IDS
     np.testing.assert_array_equal(packed.matrix, VALUES)
+    names = np.char.encode(IDS, "utf-8")
+    packed = read(lambda path: np.savez(path, data=VALUES, names=names), "a.npz", id="names")
+    assert packed.ids.to_pylist() == IDS
     features = read(lambda path: sparse.save_npz(path, sparse.csc_array(VALUES)), "b.npz")
     np.testing.assert_array_equal(features.matrix.toarray(), VALUES)
 
