@@ -14,7 +14,7 @@ from gpuspectral.cli.console import say, show, step
 from gpuspectral.cli.signals import tidying
 from gpuspectral.io import folder
 from gpuspectral.io.job import Input, load_graph, load_points
-from gpuspectral.io.labels import labels_writer, matching_numbers, read_earlier
+from gpuspectral.io.labels import Earlier, labels_writer, matching_numbers, read_earlier
 from gpuspectral.io.model import SavedModel, model_writer
 from gpuspectral.io.page import render_page
 from gpuspectral.io.report import build_report, sample_result
@@ -46,7 +46,7 @@ def cluster(options: Namespace) -> None:
                 data = load_graph(source, str(settings.affinity))
             else:
                 data = load_points(source, scratch, options.fill_missing, options.standardize)
-            earlier = options.match and read_earlier(options.match, data.ids)
+            earlier = _earlier(options, data)
         if options.dry_run:
             return _describe(data, settings, backend)
         search = SavedSearch(out, data.matrix, settings, backend)
@@ -76,6 +76,7 @@ def cluster(options: Namespace) -> None:
         folder.publish(out, writers, folder.json_writer(report))
     for doubt in report["doubts"]:
         say(f"doubt: {doubt}")
+    _show_columns(data, most=8)
     show(f"{data.summary}: {counted(k, 'cluster')} on {backend.name}.")
     show(f"Wrote {out / labels_name}; see {out / 'report.html'}.")
 
@@ -100,15 +101,28 @@ def _settings(options: Namespace) -> Settings:
     return settings
 
 
-def _describe(data: Input, settings: Settings, backend: Backend) -> None:
-    matrix, recipe = data.matrix, data.recipe
-    show(f"Read {data.path}: {data.summary}.")
-    if recipe.id_column is not None:
-        show(f"Id column: {recipe.id_column!r}")
-    if recipe.columns:
-        show(f"Columns used: {listed(recipe.columns, 100)}")
+def _earlier(options: Namespace, data: Input) -> Earlier | None:
+    """The run to match. A nightly job finds none in its own folder on its first night."""
+    match, out = options.match, options.output
+    labelled = (out / "labels.csv").exists() or (out / "labels.parquet").exists()
+    if match is None or (match.resolve() == out.resolve() and not labelled):
+        return None
+    return read_earlier(match, data.ids)
+
+
+def _show_columns(data: Input, most: int) -> None:
+    if data.recipe.id_column is not None:
+        show(f"Id column: {data.recipe.id_column!r}")
+    if data.recipe.columns:
+        show(f"Columns used: {listed(data.recipe.columns, most)}")
     for reason, names in data.left_out.items():
-        show(f"Left out as {reason}: {listed(names, 100)}")
+        show(f"Left out as {reason}: {listed(names, most)}")
+
+
+def _describe(data: Input, settings: Settings, backend: Backend) -> None:
+    matrix = data.matrix
+    show(f"Read {data.path}: {data.summary}.")
+    _show_columns(data, most=100)
     for doubt in data.doubts:
         show(f"Doubt: {doubt}")
     nnz = getattr(matrix, "nnz", None)

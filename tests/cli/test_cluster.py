@@ -136,9 +136,20 @@ def test_a_model_keeps_columns_scaling_and_matched_numbers(command, device):
     command(f"predict out/model.npz new.csv -o new-labels.csv --device {device}")
     assert read_table("new-labels.csv")["id"] == IDS
     assert clusters("new-labels.csv") == clusters()
+    command("predict out/model.npz new.csv -o swapped.csv --columns Y,X")
+    assert clusters("swapped.csv") == clusters()
     write_table("one.csv", ["x", "y"], [rows[-1][1:3]])
     command("predict out/model.npz one.csv -o one-label.csv")
     assert clusters("one-label.csv") == [5]
+
+
+def test_a_nightly_job_matches_its_own_folder_from_the_first_night(command):
+    assert "no such file" in command("cluster a.csv -k 3 -o out --match other", 3).err
+    out = command("cluster a.csv -k 3 -o out --match out").out
+    assert "Id column: 'name'\nColumns used: 'x', 'y'\n" in out
+    write_table("out/labels.csv", ["id", "cluster"], zip(IDS, 2 - TRUTH, strict=True))
+    command("cluster a.csv -k 3 -o out --match out")
+    assert clusters() == (2 - TRUTH).tolist()
 
 
 @pytest.mark.parametrize("version", range(1, VERSION + 1))
@@ -156,6 +167,9 @@ def test_a_model_takes_the_same_columns_of_an_array(command):
     np.save("b.npy", np.c_[np.arange(len(POINTS)) % 7 * 100, POINTS])
     command("cluster b.npy -k 3 -o out --exclude 1 --save-model")
     command("predict out/model.npz b.npy -o again.csv")
+    assert clusters("again.csv") == TRUTH.tolist()
+    np.save("swapped.npy", np.load("b.npy")[:, [0, 2, 1]])
+    command("predict out/model.npz swapped.npy -o again.csv --columns 3,2")
     assert clusters("again.csv") == TRUTH.tolist()
 
 
