@@ -77,6 +77,8 @@ def vote(laplacian: Laplacian, labels: Array, count: int, mixing: float = 0.0) -
     xp = backend.xp
     volume = backend.segment_sum(laplacian.mass, labels, count)
     chance = (volume / volume.sum() * (1 + min(float(mixing), 1)) / 2).astype(laplacian.dtype)
+    # Products are fastest eight columns at a time. The spare ones can never win.
+    chance = xp.concatenate([chance, xp.ones(-count % 8, chance.dtype)])
     # The coupling is the walk, seen through these heights.
     height = xp.sqrt(laplacian.mass / laplacian.mass.max()).astype(laplacian.dtype)
     winners, most = labels.copy(), xp.zeros_like(height)

@@ -348,5 +348,9 @@ class CpuBackend:
 
     def components(self, matrix: Matrix) -> Array:
         roots = np.arange(matrix.shape[0], dtype=np.int32)
-        graphs.join_components(*_parts(matrix)[:2], roots)
+        layout = _parts(matrix)[:2]
+        # Two edges each join most of a giant, whose other edges then go unread, as in Afforest.
+        graphs.join_components(*layout, roots, 2, roots < 0)
+        giant = np.bincount(roots, minlength=1).argmax()
+        graphs.join_components(*layout, roots, len(matrix.data), roots == giant)
         return roots

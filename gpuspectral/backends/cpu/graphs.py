@@ -11,7 +11,6 @@ from gpuspectral.backends.cpu.lanes import (
     LANES,
     equal_bits,
     load,
-    load_eight,
     load_first,
     loop,
     multiply_add,
@@ -63,7 +62,7 @@ def multiply_rows(
             one = two = three = rest = splat(zero)
             for entry in entries if width == 8 else nothing:  # The usual width for few clusters.
                 prefetch(x, indices[min(entry + np.uint64(LOOK_AHEAD), last)] * 8)
-                rest = multiply_add(splat(data[entry]), load_eight(x, indices[entry] * 8), rest)
+                rest = multiply_add(splat(data[entry]), load_first(x, indices[entry] * 8, 8), rest)
             for entry in nothing if width == 8 else entries:
                 coming = indices[min(entry + np.uint64(LOOK_AHEAD), last)] * width + column
                 prefetch(x, coming + span - 1)
@@ -271,14 +270,16 @@ def find_strongest(
 
 
 @loop
-def join_components(indptr: Array, indices: Array, roots: Array) -> None:
-    """Union-find with path halving. ``roots`` starts as 0, 1, 2...; a parent is never higher."""
+def join_components(indptr: Array, indices: Array, roots: Array, most: int, skipped: Array) -> None:
+    """Union-find with path halving, along ``most`` entries of each row. A parent is never higher."""
     for row in range(len(roots)):
         own = row
-        for entry in range(indptr[row], indptr[row + 1]):
+        if skipped[row]:
+            continue
+        while roots[own] != own:
+            own = roots[own]
+        for entry in range(indptr[row], min(indptr[row + 1], indptr[row] + most)):
             other: Any = np.int64(indices[entry])
-            if other >= row:
-                continue
             while roots[other] != other:
                 roots[other] = roots[roots[other]]
                 other = roots[other]

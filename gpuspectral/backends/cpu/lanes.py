@@ -9,7 +9,7 @@ Numba's cache does not watch this file: after changing it, touch the modules tha
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -125,12 +125,24 @@ def store(builder: Any, data: Any, offset: Any, lanes: Any) -> None:
     builder.store(lanes, _address(builder, data, offset), align=1)
 
 
-@_operation(lambda array, offset: Lanes(array.dtype))
-def load_eight(builder: Any, data: Any, offset: Any) -> Any:
-    """Eight values, repeated across the lanes."""
-    vector = ir.VectorType(data.type.pointee, 8)
-    low = builder.load(builder.bitcast(builder.gep(data, [offset]), vector.as_pointer()), align=1)
-    return builder.shuffle_vector(low, low, _indices(lane % 8 for lane in range(LANES)))
+def _by_count(builder: Any, count: Any) -> Iterator[int | None]:
+    """Branch on ``count``. The caller fills the branch of each multiple of eight, then the rest's.
+
+    Masks come last: on AMD, a masked access that misses the cache is several times slower.
+    """
+    rest, after = builder.append_basic_block(), builder.append_basic_block()
+    most = count.type(LANES)
+    switch = builder.switch(
+        builder.select(builder.icmp_signed("<", count, most), count, most), rest
+    )
+    for size in (*range(8, LANES + 1, 8), None):
+        block = builder.append_basic_block() if size else rest
+        if size:
+            switch.add_case(size, block)
+        builder.position_at_end(block)
+        yield size
+        builder.branch(after)
+    builder.position_at_end(after)
 
 
 @_operation(lambda array, offset, count: Lanes(array.dtype))
@@ -138,24 +150,32 @@ def load_first(builder: Any, data: Any, offset: Any, count: Any) -> Any:
     """Read at most ``count`` values; the other lanes are zero."""
     address = _address(builder, data, offset)
     vector = address.type.pointee
-    name = f"llvm.masked.load.{_suffix(vector)}.p0"
-    return _call(builder, name, vector, address, _INT(1), _first(builder, count), vector(None))
+    name, result = f"llvm.masked.load.{_suffix(vector)}.p0", cgutils.alloca_once(builder, vector)
+    for size in _by_count(builder, count):
+        if size:
+            part = ir.VectorType(vector.element, size)
+            low = builder.load(builder.bitcast(address, part.as_pointer()), align=1)
+            value = builder.shuffle_vector(
+                low, part(None), _indices(min(i, size) for i in range(LANES))
+            )
+        else:
+            value = _call(
+                builder, name, vector, address, _INT(1), _first(builder, count), vector(None)
+            )
+        builder.store(value, result)
+    return builder.load(result)
 
 
 @_operation(lambda *kinds: types.none)
 def store_first(builder: Any, data: Any, offset: Any, count: Any, lanes: Any) -> None:
-    """Write at most ``count`` values. Masked stores are slow on AMD's AVX2, so they come last."""
-    address = _address(builder, data, offset)
-    with builder.if_else(builder.icmp_signed(">=", count, count.type(LANES))) as (whole, part):
-        with whole:
-            builder.store(lanes, address, align=1)
-        with part, builder.if_else(builder.icmp_signed("==", count, count.type(8))) as (eight, odd):
-            with eight:
-                low = builder.shuffle_vector(lanes, lanes, ir.VectorType(_INT, 8)(list(range(8))))
-                builder.store(low, builder.bitcast(address, low.type.as_pointer()), align=1)
-            with odd:
-                name = f"llvm.masked.store.{_suffix(lanes.type)}.p0"
-                _call(builder, name, ir.VoidType(), lanes, address, _INT(1), _first(builder, count))
+    """Write at most ``count`` values."""
+    address, name = _address(builder, data, offset), f"llvm.masked.store.{_suffix(lanes.type)}.p0"
+    for size in _by_count(builder, count):
+        if size:
+            low = builder.shuffle_vector(lanes, lanes, ir.VectorType(_INT, size)(list(range(size))))
+            builder.store(low, builder.bitcast(address, low.type.as_pointer()), align=1)
+        else:
+            _call(builder, name, ir.VoidType(), lanes, address, _INT(1), _first(builder, count))
 
 
 def _prefetch(builder: Any, data: Any, offset: Any) -> None:

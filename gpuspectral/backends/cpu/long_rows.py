@@ -12,7 +12,7 @@ from gpuspectral.backends.base import Array, Matrix
 from gpuspectral.backends.cpu.lanes import (
     LANES,
     load,
-    load_eight,
+    load_first,
     loop,
     multiply_add,
     splat,
@@ -67,11 +67,11 @@ def multiply_rows(
         else:
             for e in fours:
                 f, g, h = e + one, e + two, e + three
-                p = multiply_add(splat(data[e]), load_eight(x, indices[e] * width), p)
-                q = multiply_add(splat(data[f]), load_eight(x, indices[f] * width), q)
-                r = multiply_add(splat(data[g]), load_eight(x, indices[g] * width), r)
-                s = multiply_add(splat(data[h]), load_eight(x, indices[h] * width), s)
+                p = multiply_add(splat(data[e]), load_first(x, indices[e] * width, 8), p)
+                q = multiply_add(splat(data[f]), load_first(x, indices[f] * width, 8), q)
+                r = multiply_add(splat(data[g]), load_first(x, indices[g] * width, 8), r)
+                s = multiply_add(splat(data[h]), load_first(x, indices[h] * width, 8), s)
             for e in rest:
-                p = multiply_add(splat(data[e]), load_eight(x, indices[e] * width), p)
+                p = multiply_add(splat(data[e]), load_first(x, indices[e] * width, 8), p)
         sums = multiply_add(unit, multiply_add(unit, p, q), multiply_add(unit, r, s))
         store_first(out, row * width, width, sums)
