@@ -131,7 +131,8 @@ def python_features() -> Iterator[Feature]:
     )
     yield calling(
         "spectral_embedding",
-        network,
+        # On float32, scikit-learn's LOBPCG stops at once and returns noise.
+        lambda n: (network(n)[0].astype(np.float64), None),
         partial(gs.spectral_embedding, n_components=K, device="cpu"),
         partial(manifold.spectral_embedding, n_components=K, **solver),
     )

@@ -271,7 +271,7 @@ def find_strongest(
 
 @loop
 def join_components(indptr: Array, indices: Array, roots: Array, most: int, skipped: Array) -> None:
-    """Union-find with path halving, along ``most`` entries of each row. A parent is never higher."""
+    """Union-find with path halving, on ``most`` entries of each row. A parent is never higher."""
     for row in range(len(roots)):
         own = row
         if skipped[row]:

@@ -11,7 +11,6 @@ import numpy as np
 from gpuspectral.backends.base import Array, Matrix
 from gpuspectral.backends.cpu.lanes import (
     LANES,
-    load,
     load_first,
     loop,
     multiply_add,
@@ -29,7 +28,7 @@ FILLED = 1 / 32
 def suits(matrix: Matrix, width: int) -> bool:
     """Wider blocks have several sums to add to as it is."""
     rows, columns = matrix.shape
-    return width in (1, 8, LANES) and len(matrix.data) >= rows * max(LONG, FILLED * columns)
+    return width <= LANES and len(matrix.data) >= rows * max(LONG, FILLED * columns)
 
 
 @loop
@@ -55,23 +54,13 @@ def multiply_rows(
             out[row, 0] = (a + b) + (c + d)
             continue
         p = q = r = s = splat(zero)
-        if width == LANES:
-            for e in fours:
-                f, g, h = e + one, e + two, e + three
-                p = multiply_add(splat(data[e]), load(x, indices[e] * width), p)
-                q = multiply_add(splat(data[f]), load(x, indices[f] * width), q)
-                r = multiply_add(splat(data[g]), load(x, indices[g] * width), r)
-                s = multiply_add(splat(data[h]), load(x, indices[h] * width), s)
-            for e in rest:
-                p = multiply_add(splat(data[e]), load(x, indices[e] * width), p)
-        else:
-            for e in fours:
-                f, g, h = e + one, e + two, e + three
-                p = multiply_add(splat(data[e]), load_first(x, indices[e] * width, 8), p)
-                q = multiply_add(splat(data[f]), load_first(x, indices[f] * width, 8), q)
-                r = multiply_add(splat(data[g]), load_first(x, indices[g] * width, 8), r)
-                s = multiply_add(splat(data[h]), load_first(x, indices[h] * width, 8), s)
-            for e in rest:
-                p = multiply_add(splat(data[e]), load_first(x, indices[e] * width, 8), p)
+        for e in fours:
+            f, g, h = e + one, e + two, e + three
+            p = multiply_add(splat(data[e]), load_first(x, indices[e] * width, width), p)
+            q = multiply_add(splat(data[f]), load_first(x, indices[f] * width, width), q)
+            r = multiply_add(splat(data[g]), load_first(x, indices[g] * width, width), r)
+            s = multiply_add(splat(data[h]), load_first(x, indices[h] * width, width), s)
+        for e in rest:
+            p = multiply_add(splat(data[e]), load_first(x, indices[e] * width, width), p)
         sums = multiply_add(unit, multiply_add(unit, p, q), multiply_add(unit, r, s))
         store_first(out, row * width, width, sums)
