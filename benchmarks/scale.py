@@ -1,8 +1,8 @@
-"""Large data: a file under a memory cap, a cluster of workers, and growth with the rows.
+"""Large data: a file under a memory cap, and a cluster of workers.
 
 python -m benchmarks.scale [PART ...] [--folder FOLDER]
 
-The parts are capped, workers, limited, failures and growth; by default all run. Capped and limited
+The parts are capped, workers, limited and failures; by default all run. Capped and limited
 share a 6 GB file in FOLDER, or in a temporary folder. They need Linux.
 """
 
@@ -14,7 +14,6 @@ import signal
 import socket
 import tempfile
 import threading
-import tracemalloc
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
@@ -118,11 +117,11 @@ def workers(folder: Path) -> None:
         with workers_of(count) as client:
             for kind, table in inputs.items():
                 before = sent_by_workers(client)
-                seconds[kind, count], recall = search(table, client=client)
+                seconds[kind, count], recall = min(search(table, client=client) for _ in range(2))
                 print(
                     f"  {kind}, {count} worker(s): {seconds[kind, count]:.1f} s "
                     f"({seconds[kind, 1] / seconds[kind, count]:.2f}x), recall {recall:.3f}, "
-                    f"{(sent_by_workers(client) - before) / GB:.2f} GB sent by workers"
+                    f"{(sent_by_workers(client) - before) / 2 / GB:.2f} GB sent by workers"
                 )
 
 
@@ -166,23 +165,8 @@ def failures(folder: Path) -> None:
             print(f"  no scheduler, after {perf_counter() - began:.1f} s: {error}")
 
 
-def growth(folder: Path) -> None:
-    warm_up()
-    small = sheets(300_000)[0]
-    first = min(fit(small)[0] for _ in range(2))  # The better of two runs, here and below.
-    tracemalloc.start()
-    fit(small)
-    peak = tracemalloc.get_traced_memory()[1] / len(small)
-    tracemalloc.stop()
-    print(f"sheets(300_000): {first:.1f} s, peak of {peak:.0f} bytes a row beyond the input")
-    large = sheets(3_000_000)[0]
-    seconds, times = min((seconds, run.seconds) for seconds, run in map(fit, [large] * 2))
-    stages = ", ".join(f"{name} {time:.1f}" for name, time in times.items())
-    print(f"sheets(3_000_000): {seconds:.1f} s, {seconds / first:.1f} times as long ({stages})")
-
-
 def main() -> None:
-    parts = {part.__name__: part for part in (capped, workers, limited, failures, growth)}
+    parts = {part.__name__: part for part in (capped, workers, limited, failures)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART")
     parser.add_argument("--folder", type=Path)

@@ -55,8 +55,12 @@ def filtered_pairs(
     goal: Goal,
     most_products: int,
     rng: np.random.Generator,
+    hope: float = 1.0,
 ) -> Pairs:
-    """Filter and project ``block`` in turn, until the goal is met or looks out of reach."""
+    """Filter and project ``block`` in turn, until the goal is met or looks out of reach.
+
+    The second filter gets the share ``hope`` of the degree that the worst case would need.
+    """
     backend = operator.backend
     plan, products, rounds = first, 0, 0
     values, rest = np.zeros(block.shape[1]), operator.apply(block)
@@ -70,10 +74,10 @@ def filtered_pairs(
         pairs = Pairs(values, block, norms**2 / gaps, norms, rounds)
         if goal.shortfall(pairs) <= 1 or products >= most_products:
             return pairs
-        plan = _next_filter(pairs, goal, plan.high)
+        plan = _next_filter(pairs, goal, plan.high, hope if rounds == 1 else 1.0)
 
 
-def _next_filter(pairs: Pairs, goal: Goal, high: float) -> Filter:
+def _next_filter(pairs: Pairs, goal: Goal, high: float, hope: float) -> Filter:
     """The filter that should just meet the goal, as far as float32 bears it."""
     values = pairs.values
     if values[-1] + pairs.residuals[-1] > high:
@@ -84,7 +88,7 @@ def _next_filter(pairs: Pairs, goal: Goal, high: float) -> Filter:
     # Beside the edge of the interval a value grows by sinh(x) / x, where x = degree * rate.
     x = np.log(8 * excess) / 2
     needed = (x + np.log1p(x)) / _rate(values, longest.cut, high) * (excess > 1)
-    return Filter(longest.cut, high, int(np.clip(needed.max(), 2, longest.degree)))
+    return Filter(longest.cut, high, max(2, int(hope * min(needed.max(), longest.degree))))
 
 
 def _rate(values: np.ndarray, cut: float, high: float) -> np.ndarray:

@@ -6,7 +6,7 @@ coarse correction makes up for that (Braess, 1995).
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -14,7 +14,6 @@ from gpuspectral.backends import Array, Matrix
 from gpuspectral.eigen.coarsening import merge_with_partners
 from gpuspectral.eigen.dense import dense_pairs
 from gpuspectral.eigen.lobpcg import Preconditioner
-from gpuspectral.eigen.ritz import to_device
 from gpuspectral.graph.components import from_edges, from_lists
 from gpuspectral.graph.laplacian import Laplacian, normalized_laplacian
 
@@ -44,6 +43,7 @@ class Hierarchy:
     levels: list[Level]
     values: Array
     vectors: Array
+    """Both float64."""
 
     lost: float
     """The lowest Rayleigh quotient of any group that was merged into a larger one."""
@@ -65,25 +65,34 @@ def build_hierarchy(laplacian: Laplacian, width: int) -> Hierarchy:
             lost.append(xp.where(joined, (backend.row_sums(weights) + leak) / mass, 1.0).min())
             weights, group = backend.contract(weights, merged, count), merged.take(group)
             mass, leak = (backend.segment_sum(x, merged, count) for x in (mass, leak))
-        share = xp.sqrt(laplacian.mass / mass.take(group)).astype(laplacian.dtype)
-        prolong = from_lists(backend, group[:, None], share, count)
-        restrict = from_edges(backend, group, own, share, (count, laplacian.size))
-        levels.append(Level(laplacian, prolong, restrict))
+        levels.append(_level(laplacian, group, count))
         laplacian = normalized_laplacian(backend, weights, leak, mass, laplacian.dtype)
-    values, vectors = dense_pairs(laplacian.astype(np.float64))
-    return Hierarchy(
-        levels,
-        backend.asarray(values),
-        to_device(backend, vectors, laplacian),
-        float(xp.stack(lost).min()),
-    )
+    values, vectors = map(backend.asarray, dense_pairs(laplacian.astype(np.float64)))
+    return Hierarchy(levels, values, vectors, float(xp.stack(lost).min()))
+
+
+def in_float64(hierarchy: Hierarchy) -> Hierarchy:
+    """The same groups, without coarsening again."""
+    levels = [
+        _level(level.laplacian.astype(np.float64), level.prolong.indices, level.prolong.shape[1])
+        for level in hierarchy.levels
+    ]
+    return replace(hierarchy, levels=levels)
+
+
+def _level(laplacian: Laplacian, group: Array, count: int) -> Level:
+    backend, mass = laplacian.backend, laplacian.mass
+    share = backend.xp.sqrt(mass / backend.segment_sum(mass, group, count).take(group))
+    share, own = share.astype(laplacian.dtype), backend.xp.arange(len(mass), dtype=np.int32)
+    prolong = from_lists(backend, group[:, None], share, count)
+    return Level(laplacian, prolong, from_edges(backend, group, own, share, (count, len(mass))))
 
 
 def smooth(laplacian: Laplacian, block: Array) -> Array:
-    """Take the edges off a block that is constant on each group."""
-    step = _inverse_diagonal(laplacian, 0.0)
+    """Take the edges off a block that is constant on each group, in place."""
+    step, spare = _inverse_diagonal(laplacian, 0.0), None
     for weight in JACOBI_WEIGHTS * 2:
-        block = _relax(laplacian, block, None, weight * step, 0.0)
+        block, spare = _relax(laplacian, block, None, weight * step, 0.0, spare), block
     return block
 
 
@@ -109,10 +118,12 @@ def _cycle(
     backend = laplacian.backend
     first, second = steps[depth]
 
-    x = _relax(laplacian, right * first[:, None], right, second, shift)
-    rest = backend.multiply(level.restrict, laplacian.apply(x, scale=-1.0, shift=shift, z=right))
+    spare = right * first[:, None]
+    x = _relax(laplacian, spare, right, second, shift)
+    spare = laplacian.apply(x, scale=-1.0, shift=shift, z=right, out=spare)
+    rest = backend.multiply(level.restrict, spare)
     if depth + 1 == len(hierarchy.levels):
-        vectors = hierarchy.vectors
+        vectors = hierarchy.vectors.astype(x.dtype, copy=False)
         gaps = backend.xp.maximum(hierarchy.values - shift, abs(hierarchy.values[0] - shift))
         correction = vectors @ ((vectors.T @ rest) / gaps.astype(x.dtype)[:, None])
     else:
@@ -121,8 +132,8 @@ def _cycle(
         rest = coarse.apply(correction, scale=-1.0, shift=shift, z=rest, out=rest)
         correction += _cycle(hierarchy, steps, depth + 1, rest, shift)
     x = backend.multiply(level.prolong, correction, a=OVERCORRECTION, z=x, out=x)
-    x = _relax(laplacian, x, right, second, shift)
-    return _relax(laplacian, x, right, first, shift)
+    spare = _relax(laplacian, x, right, second, shift, spare)
+    return _relax(laplacian, spare, right, first, shift, x)
 
 
 def _inverse_diagonal(laplacian: Laplacian, shift: float) -> Array:
@@ -134,7 +145,16 @@ def _inverse_diagonal(laplacian: Laplacian, shift: float) -> Array:
     return (laplacian.mass / xp.maximum(diagonal, 1e-12 * laplacian.mass)).astype(laplacian.dtype)
 
 
-def _relax(laplacian: Laplacian, x: Array, right: Array | None, step: Array, shift: float) -> Array:
+def _relax(
+    laplacian: Laplacian,
+    x: Array,
+    right: Array | None,
+    step: Array,
+    shift: float,
+    out: Array | None = None,
+) -> Array:
     """One Jacobi step: ``x + step * (right - (L - shift) @ x)``."""
     keep = 1 - step * (laplacian.diagonal - shift)
-    return laplacian.backend.multiply(laplacian.coupling, x, a=step, b=keep, c=step, z=right)
+    return laplacian.backend.multiply(
+        laplacian.coupling, x, a=step, b=keep, c=step, z=right, out=out
+    )

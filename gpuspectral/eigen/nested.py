@@ -28,6 +28,9 @@ MOST_SPAN = 0.1
 SMOOTHING = 300.0
 """How much the first filter on a level damps what the coarse level could not represent."""
 
+HOPE = 0.6
+"""The error of a coarse start lies mostly far from the wanted values, and falls faster."""
+
 RANDOM_GUARDS = 2
 """Columns of the start that get noise, to catch a mode that the coarse levels lack."""
 
@@ -57,7 +60,7 @@ def nested_pairs(
                 values[0], values[0] + min(values[-1] - values[0], MOST_SPAN), high, SMOOTHING
             )
             most, method = 0 if depth else MOST_PRODUCTS, "chebyshev"
-            pairs = filtered_pairs(laplacian, block, first, goal, most, rng)
+            pairs = filtered_pairs(laplacian, block, first, goal, most, rng, HOPE)
         else:
             most = COARSE_ITERATIONS if depth else MOST_ITERATIONS[laplacian.dtype.name]
             noise = random_block(laplacian, RANDOM_GUARDS, rng) * (1e-2 / laplacian.size**0.5)
@@ -77,5 +80,6 @@ def _coarsest_block(
     mix[width:, -RANDOM_GUARDS:] = rng.normal(
         0, 0.5 / size**0.5, mix[width:, -RANDOM_GUARDS:].shape
     )
-    block = backend.matmul(hierarchy.vectors, to_device(backend, mix, hierarchy.vectors))
+    vectors = hierarchy.vectors.astype(hierarchy.levels[0].laplacian.dtype)
+    block = backend.matmul(vectors, to_device(backend, mix, vectors))
     return to_host(hierarchy.values)[:width], block

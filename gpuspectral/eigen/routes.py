@@ -10,7 +10,7 @@ import numpy as np
 from gpuspectral.backends import Array
 from gpuspectral.eigen.chebyshev import filtered_pairs
 from gpuspectral.eigen.lobpcg import lobpcg
-from gpuspectral.eigen.multilevel import build_hierarchy, preconditioner
+from gpuspectral.eigen.multilevel import build_hierarchy, in_float64, preconditioner
 from gpuspectral.eigen.nested import MOST_ITERATIONS, is_tiny, nested_pairs
 from gpuspectral.eigen.outline import Outline, outline_spectrum
 from gpuspectral.eigen.ritz import Goal, Pairs, in_tiles, random_block
@@ -72,11 +72,10 @@ def attempts(
     if method == "chebyshev" and hierarchy.lost < goal.margin * pairs.values[goal.wanted - 1]:
         # Coarsening hid an island that belongs among the wanted, and no filter would soon find it.
         pairs = from_noise(Outline(pairs.values[0], 1.5 * goal.edge(pairs.values), 2.0))
-    del hierarchy
     yield method, goal, pairs
     if laplacian.dtype == np.float32 or method != "lobpcg":
-        laplacian = laplacian.astype(np.float64)
-        cycle = preconditioner(build_hierarchy(laplacian, width))
+        hierarchy = in_float64(hierarchy)
+        laplacian, cycle = hierarchy.levels[0].laplacian, preconditioner(hierarchy)
         block, most = pairs.vectors.astype(np.float64), MOST_ITERATIONS["float64"]
         yield "lobpcg", goal, lobpcg(laplacian, block, cycle, goal, most, rng)
 

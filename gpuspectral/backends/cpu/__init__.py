@@ -320,19 +320,25 @@ class CpuBackend:
     def contract(self, matrix: Matrix, groups: Array, count: int) -> Matrix:
         parts, groups = _parts(matrix), _dense(groups, np.int32)
         members, starts = self.group(groups, count)
-        sizes = np.diff(matrix.indptr)
+        sizes = np.diff(matrix.indptr).take(members[: starts[-1]])
+        rooms = np.append(0, np.cumsum(sizes, dtype=np.int64))
         indptr = np.zeros(count + 1, np.int64)
+        columns, values = np.empty(rooms[-1], np.int32), np.empty(rooms[-1], matrix.dtype)
 
-        def merge(part: slice) -> tuple[Array, Array]:
-            room = int(sizes[members[starts[part.start] : starts[part.stop]]].sum(dtype=np.int64))
-            columns, values = np.empty(room, np.int32), np.empty(room, matrix.dtype)
-            seen = np.zeros(count, np.int32 if room < 2**31 else np.int64)
-            grouping = (groups, members, starts, part.start, part.stop)
-            used = graphs.merge_rows(*parts, *grouping, seen, indptr[1:], columns, values)
-            return columns[:used], values[:used]
+        def merge(part: slice) -> slice:
+            room = slice(*rooms[starts[[part.start, part.stop]]].tolist())
+            seen = np.zeros(count, np.int32 if rooms[-1] < 2**31 else np.int64)
+            grouping = (groups, members, starts, part.start, part.stop, seen, indptr[1:])
+            used = graphs.merge_rows(*parts, *grouping, columns[room], values[room])
+            return slice(room.start, room.start + used)
 
-        pieces = self._share(merge, count, 8 * len(parts[2])) or [merge(slice(0, 0))]
-        columns, values = (np.concatenate(column) for column in zip(*pieces, strict=True))
+        # The pieces close ranks in place, since fresh memory costs more than the merging.
+        end = 0
+        for piece in self._share(merge, count, 8 * len(parts[2])):
+            place = slice(end, end := end + piece.stop - piece.start)
+            columns[place], values[place] = columns[piece], values[piece]
+        for column in columns, values:
+            column.resize(end, refcheck=False)
         return self.csr(values, columns, np.cumsum(indptr), (count, count))
 
     def strongest_neighbor(self, matrix: Matrix, scale: Array) -> tuple[Array, Array]:
