@@ -19,6 +19,7 @@ import numpy as np
 
 from gpuspectral.backends import Backend, get_backend, to_host
 from gpuspectral.errors import DeviceError, require
+from gpuspectral.neighbors.allocator import reusing_memory
 from gpuspectral.neighbors.files import FileRows, file_rows
 from gpuspectral.neighbors.rows import Table, is_array
 from gpuspectral.neighbors.store import Handle, Store, even_starts
@@ -63,9 +64,10 @@ class ClusterStore(Store):
         client: Any,
         device: str,
         spill: bool,
+        workers: list[str],
     ) -> None:
         """``spill`` says that the workers may have to keep pieces on their disks."""
-        self.spill = spill
+        self.spill, self.workers = spill, workers
         self.backend, self.starts, self.client, self.device = backend, starts, client, device
         self.shape, self.dtype = (int(starts[-1]), like.shape[1]), like.dtype
         self.dask = require("dask", "dask")
@@ -89,9 +91,12 @@ class ClusterStore(Store):
     def keep(self, handles: Iterable[Handle], progress: float = 0.0) -> list[Handle]:
         futures = self.client.compute(list(handles), optimize_graph=False)
         if progress:
-            for _ in require("distributed", "dask").as_completed(futures, loop=self.client.loop):
-                advance(progress)
+            self._wait(futures, progress)
         return list(futures)
+
+    def _wait(self, futures: list[Handle], progress: float) -> None:
+        for _ in require("distributed", "dask").as_completed(futures, loop=self.client.loop):
+            advance(progress)
 
     def gather(self, handles: Iterable[Handle]) -> Iterator[Any]:
         futures = self.keep(handles)[::-1]
@@ -109,10 +114,23 @@ class ClusterStore(Store):
         return _Parts(parts, None if in_order else owners)
 
     def regroup(self, rows: np.ndarray, starts: np.ndarray) -> Store:
-        store = ClusterStore(self.backend, self, starts, self.client, self.device, self.spill)
-        store.pieces = self.keep(self.submit(_join, self.pick(rows[at])) for at in store.parts)
+        store = ClusterStore(
+            self.backend, self, starts, self.client, self.device, self.spill, self.workers
+        )
+        picks = (self.pick(rows[at]) for at in store.parts)
+        store.pieces = self.deal(partial(self.submit, _join), picks)
         self.pieces = []
+        # A worker that began to search would keep the others waiting for their rows.
+        self._wait(store.pieces, 0.0)
         return store
+
+    def deal(self, task: Callable[[Any], Handle], sources: Iterable[Any]) -> list[Handle]:
+        """Make pieces on the workers in turn. These tasks are too quick for Dask to spread."""
+        handles = []
+        for source, worker in zip(sources, cycle(self.workers)):
+            with self.dask.annotate(workers=[worker], allow_other_workers=True):
+                handles.append(task(source))
+        return self.keep(handles)
 
 
 @contextmanager
@@ -136,8 +154,8 @@ def cluster_store(
             pieces = max(FEWEST_PIECES, PIECES_PER_THREAD * sum(threads))
             most = min(rows_for(settings.memory_budget or min(rooms)), -(-len(data) // pieces))
             starts, spill = even_starts(len(data), most), data.nbytes > np.dot(threads, rooms)
-            store = ClusterStore(backend, data, starts, client, device, bool(spill))
-            store.pieces = store.keep(_load(store, data, window if all(sees) else None, [*workers]))
+            store = ClusterStore(backend, data, starts, client, device, bool(spill), [*workers])
+            store.pieces = _load(store, data, window if all(sees) else None)
             yield store
     except distributed.KilledWorker as error:
         raise DeviceError(
@@ -195,19 +213,13 @@ def _describe(device: str, window: FileRows | None, dask_worker: Any) -> tuple[i
     return threads, int(WORKER_SHARE * room / threads), window is not None and window.is_visible()
 
 
-def _load(
-    store: ClusterStore, data: Table, window: FileRows | None, workers: list[str]
-) -> Iterator[Handle]:
+def _load(store: ClusterStore, data: Table, window: FileRows | None) -> list[Handle]:
     if not is_array(data):
         chunks = data.rechunk((tuple(np.diff(store.starts).tolist()), -1)).to_delayed().ravel()
-        yield from (store.submit(_take, chunk, slice(None)) for chunk in chunks)
-        return
-    for part, worker in zip(store.parts, cycle(workers)):
-        rows = replace(window, part=part) if window else np.ascontiguousarray(to_host(data[part]))
-        # These tasks take no time, so Dask would see no reason to spread them.
-        with store.dask.annotate(workers=[worker], allow_other_workers=True):
-            piece = store.share(rows)
-        yield piece
+        return store.keep(store.submit(_take, chunk, slice(None)) for chunk in chunks)
+    if window:
+        return store.deal(store.share, (replace(window, part=part) for part in store.parts))
+    return store.deal(store.share, (np.ascontiguousarray(to_host(data[at])) for at in store.parts))
 
 
 @cache
@@ -218,7 +230,7 @@ def _backend(device: str) -> Backend:
 
 def _run(device: str, work: Callable[..., Any], *arguments: Any) -> Any:
     backend = _backend(device)
-    with backend.active():
+    with backend.active(), reusing_memory():
         opened = (a.open() if isinstance(a, FileRows | _Parts) else a for a in arguments)
         return work(backend, *opened)
 
