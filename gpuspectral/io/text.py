@@ -181,14 +181,14 @@ def _read(stream: pa.NativeFile, start: int, width: int, separator: str) -> pa.T
 
 def _single_spaced(stream: pa.NativeFile) -> pa.NativeFile:
     """The text with one space between cells and none round a row, which is how Arrow takes it."""
-    lines, blocks = io.BufferedReader(stream), []
+    lines, tidy = io.BufferedReader(stream), io.BytesIO()
     while block := lines.read(BLOCK_BYTES[0]) + lines.readline():
         text = np.frombuffer(b"\n" + block.replace(b"\t", b" ") + b"\n", np.uint8)
         if (np.maximum(text[1:-1], text[:-2]) <= ord(" ")).any() or block[-1] in b" \t":
             text = np.delete(text, np.flatnonzero((text[:-1] == 32) & (text[1:] <= 32)))
             text = np.delete(text, np.flatnonzero((text[:-1] < 32) & (text[1:] == 32)) + 1)
-        blocks.append(text[1:-1].data)
-    return pa.BufferReader(b"".join(blocks))
+        tidy.write(text[1:-1].data)
+    return pa.BufferReader(tidy.getvalue())
 
 
 def starts_with_mark(cells: Column) -> np.ndarray:
