@@ -18,7 +18,7 @@ from gpuspectral.graph.distances import refuse_distances
 from gpuspectral.labels.rotations import cluster_qr, discretize
 from gpuspectral.settings import Settings
 
-pytestmark = pytest.mark.filterwarnings("ignore:The graph is not fully connected")
+pytestmark = pytest.mark.filterwarnings("ignore:Graph is not fully connected")
 
 X, Y = make_blobs(300, 4, centers=3, random_state=1)
 KERNELS = {

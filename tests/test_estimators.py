@@ -187,7 +187,7 @@ def test_arrays_come_back_where_they_came_from(backend, cuda):
             assert adjusted_rand_score(Y, to_host(model.labels_)) == 1
 
 
-@pytest.mark.filterwarnings("ignore:The graph is not fully connected")
+@pytest.mark.filterwarnings("ignore:Graph is not fully connected")
 @pytest.mark.parametrize("affinity", ["auto", "rbf", "precomputed"])
 def test_a_pickle_holds_nothing_of_the_gpu(cuda, affinity):
     data = gs.knn_graph(X).toarray() if affinity == "precomputed" else X

@@ -15,7 +15,7 @@ from gpuspectral.model import Model, predict
 from gpuspectral.pipeline import cluster
 from gpuspectral.settings import Settings
 
-pytestmark = pytest.mark.filterwarnings("ignore:The graph is not fully connected")
+pytestmark = pytest.mark.filterwarnings("ignore:Graph is not fully connected")
 
 X, Y = make_moons(600, noise=0.05, random_state=0)
 OLD, NEW = X[:400], X[400:]

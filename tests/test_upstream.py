@@ -33,7 +33,7 @@ OURS = {
 }
 
 pytestmark = pytest.mark.filterwarnings(
-    "ignore:The graph is not fully connected", "ignore:gamma has no", "ignore:the matrix subclass"
+    "ignore:Graph is not fully connected", "ignore:gamma has no", "ignore:the matrix subclass"
 )
 
 

@@ -183,7 +183,7 @@ def by_rows(backend: Backend, graph: Graph, weights: Matrix, dtype: Any) -> Matr
 
 
 def warn_of_pieces(pieces: int, remedy: str, depth: int = 3) -> None:
-    message = f"The graph is not fully connected: it has {pieces:,} pieces. {remedy}"
+    message = f"Graph is not fully connected: it has {pieces:,} pieces. {remedy}"
     warnings.warn(message, UserWarning, stacklevel=depth)
 
 

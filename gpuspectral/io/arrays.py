@@ -45,7 +45,7 @@ def _matrix_market(source: Source) -> Any:
     with source.open() as stream:
         content = stream.read().removeprefix(codecs.BOM_UTF8)
     try:
-        matrix = mmread(io.BytesIO(content))
+        matrix = mmread(io.BytesIO(content), spmatrix=True)
     except OverflowError as error:
         raise ValueError(str(error)) from error
     return matrix.tocsr() if sparse.issparse(matrix) else matrix
